@@ -12,6 +12,7 @@ from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 from minutebook.wire import merkle
 from minutebook.wire.leaves import leaf_hash
 from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.trust import Trust
 
 
 class GetCheckpoint(Model):
@@ -23,7 +24,9 @@ class GetCheckpoint(Model):
 
 class SignedCheckpoint(Model):
     note: str
-    """A C2SP signed note. Only the note is evidence: origin, size and root are copied from it."""
+    """A C2SP signed note, with any cosignatures. Only the note is evidence: origin, size and root
+    are copied from it.
+    """
     public_key: str
     """The key that the server says it signs with. Verify with a key that you got beforehand."""
     origin: str
@@ -32,9 +35,11 @@ class SignedCheckpoint(Model):
     """The root hash of the tree, in base64."""
     unsigned_events: int = 0
     """The number of events that were committed after this checkpoint."""
+    missing_anchors: list[str] = []
+    """The witnesses and other anchors that have not accepted this checkpoint."""
 
-    def verified(self, keys: Collection[PublicKey]) -> Checkpoint:
-        return Checkpoint.verified(self.note, keys)
+    def verified(self, keys: Collection[PublicKey] | Trust) -> Checkpoint:
+        return Trust.of(keys).check(self.note).checkpoint
 
 
 class ProvenEvent(Model):

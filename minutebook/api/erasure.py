@@ -32,6 +32,7 @@ from minutebook.domain.session.commands import Labels
 from minutebook.domain.values import Count, Model, Name, from_micros
 from minutebook.wire.envelope import COMMITMENT, SALT_BYTES, commitment
 from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.trust import Trust
 
 Given = Annotated[Name, Field(min_length=1)]
 
@@ -136,7 +137,7 @@ class Erasure(Model):
     start: ProvenEvent | None = None
     """The erasure.started event with its content, which proves the labels and the reason."""
 
-    def verified(self, keys: Collection[PublicKey]) -> "Erasure":
+    def verified(self, keys: Collection[PublicKey] | Trust) -> "Erasure":
         """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""
         if not (self.completion and self.checkpoint):
             raise VerificationFailed("The erasure is not complete and signed.", problem="unsigned")

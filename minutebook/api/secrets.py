@@ -17,6 +17,7 @@ from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.secrets.events import KeptCopies, PurgeCompleted, Unreached
 from minutebook.domain.values import Model, Name, Text, at_most, from_micros
 from minutebook.wire.notes import PublicKey
+from minutebook.wire.trust import Trust
 
 WaitSeconds = Annotated[int, Field(ge=0, le=30)]
 
@@ -117,7 +118,7 @@ class Purge(Model):
     """The secret.purge_completed event and its proof. It is absent until a checkpoint covers it."""
     checkpoint: SignedCheckpoint | None = None
 
-    def verified(self, keys: Collection[PublicKey]) -> "Purge":
+    def verified(self, keys: Collection[PublicKey] | Trust) -> "Purge":
         """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""
         if not (self.completion and self.checkpoint):
             raise VerificationFailed("The purge is not complete and signed.", problem="unsigned")

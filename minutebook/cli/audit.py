@@ -1,29 +1,30 @@
 """`minutebook audit`: checkpoints, verification and bundles."""
 
-import json
-import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from minutebook.cli import anchors
 from minutebook.cli.common import SessionId, client, group, options, resolve
 from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
+from minutebook.cli.trust_options import public_keys as public_keys
+from minutebook.cli.trust_options import trust_of, unwrapped, with_trust
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
     from minutebook.host.settings import Settings
     from minutebook.store.database import Database
     from minutebook.store.proofs.checkpoints import Folder
-    from minutebook.wire.notes import Checkpoint, PublicKey
+    from minutebook.wire.notes import PublicKey
+    from minutebook.wire.trust import Trust, Verdict
 
 app = group("Prove that the record is unaltered.")
 
-_KEY_HELP = "A public key, or a file that holds one. May be repeated."
 _NO_CHECKPOINT = (
     "No checkpoint was checked, so this shows only that the log is consistent with its own "
     "hashes. The log could still have been rewritten or truncated."
@@ -44,6 +45,11 @@ def checkpoint() -> None:
     """Print a signed checkpoint. Keep it where the log's administrators cannot alter it."""
     with client() as book:
         signed = book.checkpoint()
+    if signed.missing_anchors:
+        terminal.complain(
+            f"The checkpoint has not been accepted by {', '.join(signed.missing_anchors)}; "
+            "'minutebook audit anchors' says why."
+        )
     if options.json:
         return terminal.print_json(signed)
     terminal.write([signed.note.encode()])
@@ -61,8 +67,14 @@ def key() -> None:
     terminal.report({"public_key": public_key}, public_key)
 
 
+app.command()(anchors.anchors)
+app.command()(anchors.witnesses)
+
+
 @app.command()
+@with_trust
 def verify(
+    context: Context,
     files: Annotated[
         list[Path] | None,
         Option(
@@ -71,27 +83,44 @@ def verify(
             help="A checkpoint to check against; give any number. The default is the server's.",
         ),
     ] = None,
-    keys: Annotated[list[str] | None, Option("--key", metavar="KEY", help=_KEY_HELP)] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Do not ask the witnesses for their newest checkpoint.")
+    ] = False,
 ) -> None:
     """Rehash the whole log and check it against checkpoints. It reads the database directly."""
+    import asyncio
+
     from minutebook.host.startup.signing import checkpoint_folder
     from minutebook.host.store import log_database
     from minutebook.store.database import schema
     from minutebook.store.proofs.checkpoints import read_note
     from minutebook.store.proofs.log_verification import Verification
+    from minutebook.store.proofs.witness_check import WitnessCheck
 
     settings = store_settings()
     folder = checkpoint_folder(settings)
     with failure_as_json(), closing(log_database(settings)) as database:
         schema.require_log(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
-        trusted = public_keys(keys) if keys else _servers_key(folder, database) if notes else []
-        check = Verification(database, [_verified(*each, trusted) for each in notes])
+        trust = trust_of(context, lambda: _servers_key(folder, database))
+        signed_by_log = [_verified(*each, trust).checkpoint for each in notes]
+        witnesses = None
+        if trust.policy.needs_witnesses:
+            own = [unwrapped(note, "note") for _, note in notes] if files else []
+            witnesses = WitnessCheck(database, folder, trust, own)
+            if not offline:
+                asyncio.run(witnesses.ask_witnesses())
+            signed_by_log += witnesses.checkpoints()
+        check = Verification(database, signed_by_log)
         show_progress("events", check.run())
         _refuse_if_gone_back(settings, database)
+        witnessed = witnesses.conclude(check.tree.size) if witnesses else None
     events, signed = check.tree.size, check.signed
     caveats = [] if files else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
-    caveats += [_SERVERS_KEY] if notes and not keys else []
+    if witnessed:
+        caveats = witnessed.caveats
+    if signed_by_log and not (context.params["keys"] or trust.policy.logs):
+        caveats.append(_SERVERS_KEY)
     if check.last_erasure > signed:
         caveats.append(f"No checkpoint covers the erasure at position {check.last_erasure:,} yet.")
     if check.epochs > 1:
@@ -109,8 +138,12 @@ def verify(
         lines.append(
             f"Recorded erasures explain the missing content of {counted(check.erased, 'event')}."
         )
-    row = {"ok": True, "events": events, "checkpoints": len(check.checkpoints), "signed": signed}
-    row |= {"unsigned_events": events - signed, "erased_contents": check.erased}
+    row: dict[str, object] = {"ok": True, "events": events, "checkpoints": len(check.checkpoints)}
+    row |= {"signed": signed, "unsigned_events": events - signed, "erased_contents": check.erased}
+    if witnessed:
+        lines += witnessed.verdict.sentences()
+        row |= {"witnessed": witnessed.verdict.checkpoint.size, "newest": witnessed.is_newest}
+        row |= witnessed.verdict.as_json()
     terminal.report({**row, "caveats": caveats}, "\n".join(lines + caveats))
 
 
@@ -153,20 +186,22 @@ def bundle(
 
 
 @app.command("verify-bundle")
+@with_trust
 def verify_bundle(
+    context: Context,
     file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'audit bundle'.")],
-    keys: Annotated[list[str], Option("--key", metavar="KEY", help=_KEY_HELP)],
 ) -> None:
     """Check a bundle with only the public key: no server, database or home."""
     from minutebook.store.proofs.bundle_check import check_bundle
 
     with failure_as_json(), file.open("rb") as opened:
-        done = check_bundle(opened, public_keys(keys))
+        done = check_bundle(opened, trust_of(context))
     lines = [
         f"Verified session {done.session_id} up to version {done.version:,}: "
         f"{counted(done.events, 'event')} and {counted(done.blobs, 'blob')}, "
         f"with {counted(len(done.ancestors), 'ancestor')}.",
         f"These events are in the log {done.origin} at size {done.tree_size:,}.",
+        *done.verdict.sentences(),
         *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
         *_withheld(done.withheld),
     ]
@@ -177,7 +212,8 @@ def verify_bundle(
             "not that the content was unchanged before then."
         )
     lines.append("A bundle cannot show that the session has no later version.")
-    terminal.report({"ok": True, **done._asdict()}, "\n".join(lines))
+    row = {name: value for name, value in done._asdict().items() if name != "verdict"}
+    terminal.report({"ok": True, **row, **done.verdict.as_json()}, "\n".join(lines))
 
 
 def _withheld(events: list[str]) -> list[str]:
@@ -213,48 +249,20 @@ def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
         )
 
 
-def public_keys(given: list[str]) -> list["PublicKey"]:
-    return list(map(_public_key, given))
-
-
-def _public_key(given: str) -> "PublicKey":
-    from minutebook.store.proofs.checkpoints import read_note
-    from minutebook.wire.notes import PublicKey
-
-    is_file = os.path.exists(given)
-    try:
-        text = read_note(Path(given)) if is_file else given
-        return PublicKey.parse(_unwrapped(text, "public_key"))
-    except errors.InvalidArgument:
-        problem = "does not hold" if is_file else "is neither a file nor"
-        raise errors.InvalidArgument(
-            f"{given} {problem} a public key as 'minutebook audit key' prints it."
-        ) from None
-
-
 def _servers_key(folder: "Folder", database: "Database") -> list["PublicKey"]:
     from minutebook.wire.notes import PublicKey
 
     if text := folder.public_key():
         return [PublicKey.parse(text)]
     with database.peek() as tx:
-        if rows := tx.execute("SELECT public_key FROM signer").fetchall():
-            return [PublicKey.parse(rows[0][0])]
-    raise errors.CheckpointUntrusted(problem="has no public key here; pass one with --key")
+        return [PublicKey.parse(text) for (text,) in tx.execute("SELECT public_key FROM signer")]
 
 
-def _verified(file: Path, note: str, keys: list["PublicKey"]) -> "Checkpoint":
-    from minutebook.wire.notes import Checkpoint
-
+def _verified(file: Path, note: str, trust: "Trust") -> "Verdict":
+    if not trust.log_keys:
+        raise errors.CheckpointUntrusted(problem="has no public key here; pass one with --key")
     try:
-        return Checkpoint.verified(_unwrapped(note, "note"), keys)
+        return trust.read(unwrapped(note, "note"))
     except errors.CheckpointUntrusted as error:
         problem = f"in {file} {error.details['problem']}"
         raise errors.CheckpointUntrusted(problem=problem) from None
-
-
-def _unwrapped(text: str, field: str) -> str:
-    """Return `field` if the text was saved with --json, and otherwise the text itself."""
-    with suppress(ValueError, KeyError, TypeError, RecursionError):
-        return str(json.loads(text)[field])
-    return text

@@ -4,25 +4,32 @@ import asyncio
 from asyncio import to_thread
 from base64 import b64encode
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from minutebook.api import audit as p
+from minutebook.dispatch.anchor_wait import wait_for_anchors
 from minutebook.domain import errors, limits
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row
-from minutebook.store.proofs import checkpoints
+from minutebook.store.proofs import anchors, checkpoints
 from minutebook.store.proofs.checkpoints import SignerState
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
-from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.notes import Checkpoint, PublicKey, follows_a_restore
 
 
 class Proofs:
     """Serves proofs. Without `sign`, it uses the latest checkpoint that another process signed."""
 
-    def __init__(self, log: Log, sign: Callable[[], SignerState] | None = None) -> None:
+    def __init__(
+        self,
+        log: Log,
+        sign: Callable[[], SignerState] | None = None,
+        wake_anchors: Callable[[], Awaitable[list[str]]] | None = None,
+    ) -> None:
         self._log = log
         self.sign = sign
+        self._wake_anchors = wake_anchors
         # Callers wait on the event loop, so slow signing cannot occupy all of the server's threads.
         self._signing = asyncio.Lock()
         self._verifying = asyncio.Lock()
@@ -76,6 +83,9 @@ class Proofs:
         signed = await to_thread(self.stored)
         if signed is None or signed.size < wanted:
             signed = await self.newest()
+        elif signed.missing_anchors:
+            await wait_for_anchors(self._log.database)
+            signed = await to_thread(self.stored) or signed
         if signed.size < (needed or wanted):
             raise errors.NotSignedYet(position=needed or wanted)
         return signed
@@ -83,26 +93,30 @@ class Proofs:
     async def newest(self) -> p.SignedCheckpoint:
         async with self._signing:
             state = await to_thread(self.sign or (lambda: checkpoints.posted(self._log.database)))
-        if state and state.refusal:
-            raise errors.SigningRefused(state.refusal)
-        if signed := await to_thread(self._described, state):
+            if state and state.refusal:
+                raise errors.SigningRefused(state.refusal)
+            # Keep the lock, or the anchors could skip this checkpoint for the next caller's.
+            retried = await self._wake_anchors() if self._wake_anchors else []
+            await wait_for_anchors(self._log.database, retried)
+            signed = await to_thread(self.stored)
+        if signed:
             return signed
         raise errors.NotSignedYet(position=1)
 
     def stored(self) -> p.SignedCheckpoint | None:
-        return self._described(checkpoints.posted(self._log.database))
-
-    def _described(self, state: SignerState | None) -> p.SignedCheckpoint | None:
+        state = checkpoints.posted(database := self._log.database)
         if state is None or state.note is None:
             return None
-        origin, size, root = Checkpoint.verified(state.note, [PublicKey.parse(state.public_key)])
+        key, known = PublicKey.parse(state.public_key), anchors.rows(database)
+        origin, size, root = Checkpoint.verified(state.note, [key])
         return p.SignedCheckpoint(
-            note=state.note,
-            public_key=state.public_key,
+            note=anchors.cosigned(database, state.note, size) if known else state.note,
+            public_key=str(key.named(origin) if follows_a_restore(origin) else key),
             origin=origin,
             size=size,
             root=b64encode(root).decode(),
             unsigned_events=max(self._log.rows.last_position() - size, 0),
+            missing_anchors=[it.name for it in known if it.size < size or it.state == "refused"],
         )
 
 

@@ -257,6 +257,23 @@ RECENT_CHECKPOINTS = Limit(
     "Recent checkpoints, all of which are kept",
     "16 older checkpoints are kept for each doubling of the log",
 )
+POLICY_BYTES = Limit("policy_bytes", 128 * KIB, "A witness policy")
+POLICY_NAMES = Limit("policy_names", 128, "Witnesses and groups in a witness policy")
+_AWAY = "The anchor is reported as away"
+ANCHOR_SECONDS = Limit("anchor_seconds", 10, "Sending a checkpoint to one anchor", _AWAY)
+ANCHOR_ANSWER_BYTES = Limit("anchor_answer_bytes", 64 * KIB, "An anchor's answer", _AWAY)
+ANCHOR_WAIT_SECONDS = Limit(
+    "anchor_wait_seconds",
+    3,
+    "A requested checkpoint's wait for the anchors",
+    "It is returned without their receipts",
+)
+ANCHOR_RETRY_SECONDS = Limit(
+    "anchor_retry_seconds", 15, "The pause after an anchor was away or refused", "It is tried again"
+)
+COSIGNATURE_SECONDS = Limit(
+    "cosignature_seconds", 600, "Age of the newest checkpoint's cosignature", "It is renewed"
+)
 RECHECK_EVENTS = Limit(
     "recheck_events",
     16_384,

@@ -186,6 +186,9 @@ class Settings(RunnerSettings, KafkaSettings):
     checkpoint_seconds: float = Field(
         60, ge=0, le=86_400, description="The time between checkpoints; 0 signs only on request."
     )
+    witness_policy_file: Path | None = Field(
+        None, description="A witness policy. Each witness in it is asked to cosign checkpoints."
+    )
     database_url: str = Field(
         "", repr=False, description="A PostgreSQL database for the log, instead of the home."
     )

@@ -146,9 +146,7 @@ class Signer:
     def _next_checkpoint(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
         with self._database.connection() as tx:
             log, nodes = LeafChecker(tx), NewNodes(self._database)
-            origins = [
-                notes.origin(log.epochs.get(1, ""), e) for _, e in sorted(log.epochs.items())
-            ]
+            origins = list(notes.origins(log.epochs))
             tree = None
             if not self._suspicious and all(each.origin in origins for each in earlier):
                 with suppress(errors.StoreCorrupt):

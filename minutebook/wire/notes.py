@@ -5,7 +5,7 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from minutebook.domain import limits
 from minutebook.domain.errors import CheckpointUntrusted, InvalidArgument
 
-_ED25519 = b"\x01"
+_OF_A_LOG = re.compile(r"minutebook/([0-9a-f]{32})(?:/([0-9a-f]{32}))?")
 _KEY = re.compile(r"([^\s+]+)\+([0-9a-f]{8})\+([A-Za-z0-9+/]{44})")
 _SIGNATURE = re.compile(r"— ([^\s+]+) ([A-Za-z0-9+/]{7,}={0,2})")
 _CHECKPOINT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n(?:.+\n)*")
@@ -21,12 +21,23 @@ _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 
 def key_name(first_epoch: str) -> str:
-    """The signing key's name. It omits the current epoch, so the key survives a restore."""
+    """The name under which the log's key signs every checkpoint, whatever its origin."""
     return f"minutebook/{first_epoch}"
 
 
 def origin(first_epoch: str, epoch: str) -> str:
     return f"{key_name(first_epoch)}/{epoch}"
+
+
+def origins(epochs: Mapping[int, str]) -> dict[str, int]:
+    """The number of the epoch for each origin that a log has had. The current origin is last."""
+    first = epochs.get(1, "")
+    of_release_0_1 = {f"{key_name(first)}/{first}": 1}
+    return of_release_0_1 | {origin(first, it): number for number, it in sorted(epochs.items())}
+
+
+def follows_a_restore(origin: str) -> bool:
+    return bool((found := _OF_A_LOG.fullmatch(origin)) and found[2] not in (None, found[1]))
 
 
 class PublicKey(NamedTuple):
@@ -35,12 +46,16 @@ class PublicKey(NamedTuple):
     name: str
     raw: bytes
 
+    @staticmethod
+    def signature_type() -> bytes:
+        return b"\x01"
+
     @classmethod
     def parse(cls, text: str) -> Self:
         if text.strip().isprintable() and (found := _KEY.fullmatch(text.strip())):
             typed = b64decode(found[3])
             key = cls(found[1], typed[1:])
-            if typed[:1] == _ED25519 and key.id.hex() == found[2]:
+            if typed[:1] == cls.signature_type() and key.id.hex() == found[2]:
                 return key
         raise InvalidArgument(
             "That is not a public key; 'minutebook audit key' prints the one to use."
@@ -48,10 +63,39 @@ class PublicKey(NamedTuple):
 
     @property
     def id(self) -> bytes:
-        return sha256(self.name.encode() + b"\n" + _ED25519 + self.raw).digest()[:4]
+        return sha256(self.name.encode() + b"\n" + self.signature_type() + self.raw).digest()[:4]
+
+    def named(self, name: str) -> Self:
+        return self._replace(name=name)
+
+    def for_every_epoch(self) -> Self:
+        """A key that is named after one of a log's origins, renamed to the log's `key_name`."""
+        found = _OF_A_LOG.fullmatch(self.name)
+        return self.named(key_name(found[1])) if found else self
+
+    def signed(self, text: str, signature: bytes) -> bool:
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        with suppress(InvalidSignature):
+            Ed25519PublicKey.from_public_bytes(self.raw).verify(signature, text.encode())
+            return True
+        return False
 
     def __str__(self) -> str:
-        return f"{self.name}+{self.id.hex()}+{b64encode(_ED25519 + self.raw).decode()}"
+        typed = b64encode(self.signature_type() + self.raw).decode()
+        return f"{self.name}+{self.id.hex()}+{typed}"
+
+
+class Signature(NamedTuple):
+    """One of the lines that follow a note's text."""
+
+    name: str
+    key_id: bytes
+    data: bytes
+
+    def __str__(self) -> str:
+        return f"— {self.name} {b64encode(self.key_id + self.data).decode()}\n"
 
 
 class SigningKey:
@@ -62,24 +106,35 @@ class SigningKey:
         self.public = PublicKey(name, self._private.public_key().public_bytes_raw())
 
     def sign(self, text: str) -> str:
-        """Signs a text, which must end in a newline, and returns the signed note."""
-        signature = b64encode(self.public.id + self._private.sign(text.encode())).decode()
-        return f"{text}\n— {self.public.name} {signature}\n"
+        """Signs a text, which must end in a newline, and returns the signed note.
+
+        After a restore, a checkpoint's signature appears twice: under the origin's name, as
+        witnesses expect, and under the name that the key has always had.
+        """
+        signature, first_line = self._private.sign(text.encode()), text.partition("\n")[0]
+        keys = [self.public.named(first_line)] if follows_a_restore(first_line) else []
+        lines = [str(Signature(key.name, key.id, signature)) for key in [*keys, self.public]]
+        return f"{text}\n{''.join(lines)}"
 
 
-def signed_text(note: str, keys: Collection[PublicKey]) -> str:
-    """Returns the note's text if one of `keys` signed it. Other signatures are ignored."""
+def split_note(note: str) -> tuple[str, list[Signature]]:
+    """Returns a note's text and its signatures, none of which has been checked."""
     text, blank, signatures = note.rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line) for line in signatures[:-1].split("\n")]
     whole = blank and note.endswith("\n") and all(line and len(line[2]) % 4 == 0 for line in lines)
     if not whole or _FORBIDDEN.search(note) or len(note.encode()) > limits.NOTE_BYTES.value:
         raise CheckpointUntrusted(problem="is not a signed note")
-    text, trusted = text + "\n", False
-    for line in filter(None, lines):
-        signature = b64decode(line[2])
-        for key in keys:
-            if (key.name, key.id) == (line[1], signature[:4]):
-                if not _signed_by(key, text, signature[4:]):
+    decoded = [(line[1], b64decode(line[2])) for line in filter(None, lines)]
+    return text + "\n", [Signature(name, data[:4], data[4:]) for name, data in decoded]
+
+
+def signed_text(note: str, keys: Collection[PublicKey]) -> str:
+    """Returns the note's text if one of `keys` signed it. Other signatures are ignored."""
+    (text, signatures), trusted = split_note(note), False
+    for key in {*keys, *(it.for_every_epoch() for it in keys)}:
+        for signature in signatures:
+            if (key.name, key.id) == (signature.name, signature.key_id):
+                if not key.signed(text, signature.data):
                     raise CheckpointUntrusted(problem="was changed after it was signed")
                 trusted = True
     if not trusted:
@@ -87,14 +142,9 @@ def signed_text(note: str, keys: Collection[PublicKey]) -> str:
     return text
 
 
-def _signed_by(key: PublicKey, text: str, signature: bytes) -> bool:
-    from cryptography.exceptions import InvalidSignature
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-    with suppress(InvalidSignature):
-        Ed25519PublicKey.from_public_bytes(key.raw).verify(signature, text.encode())
-        return True
-    return False
+def size_in(note: str) -> int:
+    """The size that a note claims, or 0 if it is no checkpoint. Nothing is verified."""
+    return int(found[2]) if (found := _CHECKPOINT.match(note)) else 0
 
 
 class Checkpoint(NamedTuple):

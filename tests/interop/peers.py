@@ -1,6 +1,7 @@
-"""Other people's agents, clients and exporters. `python -m tests.interop.peers` installs them."""
+"""Other people's agents, clients and servers. `python -m tests.interop.peers` installs them."""
 
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ FOLDER = HERE / ".peers"
 _MACHINE = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 _OPENCODE = f"opencode-{sys.platform}-{_MACHINE}"
 _CLAUDE_CODE = f"@anthropic-ai/claude-code-{sys.platform}-{_MACHINE}"
+_OPENSSH = ("ssh-agent", "ssh-add", "ssh-keygen")  # litewitness keeps its key in an agent.
 PROGRAMS = {
     "opencode": FOLDER / "node_modules" / _OPENCODE / "bin/opencode",
     "acpx": FOLDER / "node_modules/.bin/acpx",
@@ -21,6 +23,22 @@ PROGRAMS = {
     "claude-code": FOLDER / "node_modules" / _CLAUDE_CODE / "claude",
     "opentelemetry-python": FOLDER / "opentelemetry/bin/python",
     "opentelemetry-js": FOLDER / "node_modules/@opentelemetry",
+    "litewitness": FOLDER / "bin/litewitness",
+    "witnessctl": FOLDER / "bin/witnessctl",
+    "timestamp-server": FOLDER / "bin/timestamp-server",
+    "minio": FOLDER / "minio/bin/minio",
+    "go": Path(shutil.which("go") or FOLDER / "go/bin/go"),
+    **{it: Path(shutil.which(it) or FOLDER / "openssh/bin" / it) for it in _OPENSSH},
+}
+_FROM_CONDA_FORGE = {
+    "minio": ("minio", "minio-server"),
+    "go": ("go", "go-nocgo"),
+    "ssh-agent": ("openssh", "openssh"),
+}
+_FROM_GO = {
+    "litewitness": "filippo.io/torchwood/cmd/litewitness@v0.6.1",
+    "witnessctl": "filippo.io/torchwood/cmd/witnessctl@v0.6.1",
+    "timestamp-server": "github.com/sigstore/timestamp-authority/v2/cmd/timestamp-server@v2.1.3",
 }
 # Each of these would reach beyond loopback, or read the user's own files.
 _OPENCODE_WITHOUT = (
@@ -79,10 +97,22 @@ def touch_server():
     return {"command": [sys.executable, "-I", HERE / "touch_server.py"]}
 
 
-def install():
-    def run(*command):
-        subprocess.run(command, check=True)
+def run(*command, **options):
+    subprocess.run(command, check=True, **options)
 
+
+def install_servers():
+    for name, (folder, package) in _FROM_CONDA_FORGE.items():
+        if not PROGRAMS[name].exists():
+            if not shutil.which("micromamba"):
+                sys.exit(f"{name} comes from conda-forge: install micromamba to fetch it.")
+            run("micromamba", "create", "-yq", "-p", FOLDER / folder, "-c", "conda-forge", package)
+    for name, package in _FROM_GO.items():
+        if not PROGRAMS[name].exists():
+            run(PROGRAMS["go"], "install", package, env=os.environ | {"GOBIN": str(FOLDER / "bin")})
+
+
+def install():
     packages = [f"{_OPENCODE}@1.19.6", "acpx@0.1.15", f"{_CLAUDE_CODE}@2.1.358"]
     packages += [
         f"@opentelemetry/exporter-trace-otlp-{it}@0.223.3" for it in ("http", "proto", "grpc")
@@ -115,3 +145,4 @@ def install():
 
 if __name__ == "__main__":
     install()
+    install_servers()

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from minutebook.cli.anchors import AFTER_A_RESTORE
 from minutebook.cli.common import interrupt_on_sigterm
 from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
@@ -58,7 +59,7 @@ def restore(
         f"Restored the log up to position {done.position:,}. Its new epoch is {done.epoch}.\n"
         f"Signed events that are lost: {lost}. "
         "Any events after both the backup and the last checkpoint are lost too.\n"
-        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.\n{AFTER_A_RESTORE}",
     )
 
 
@@ -99,7 +100,7 @@ def recover(
         f"The log has lost at least {lost_events.named(done.first_lost, done.last_lost)}, and "
         f"now records that loss. Its new epoch is {done.epoch}.\n"
         f"Checkpoints set aside: {done.lost_checkpoints:,}. "
-        f"Commands that were repeated from the ledger: {done.reapplied:,}.",
+        f"Commands that were repeated from the ledger: {done.reapplied:,}.\n{AFTER_A_RESTORE}",
     )
 
 

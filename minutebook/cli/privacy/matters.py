@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from minutebook.cli.audit import failure_as_json, public_keys
+from minutebook.cli.audit import failure_as_json
 from minutebook.cli.common import client, resolve_owner
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
 from minutebook.cli.privacy.erasure import exact_labels
+from minutebook.cli.trust_options import trust_of, with_trust
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -89,15 +90,16 @@ def export(folder: Path, given: MatterOptions, owner: str | None) -> None:
     terminal.report(row | {"formerly_labelled": left_out}, "\n".join(lines))
 
 
+@with_trust
 def verify_matter(
+    context: Context,
     folder: Annotated[Path, Argument(metavar="FOLDER", help="A folder from 'export --matter'.")],
-    keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
 ) -> None:
     """Check an exported matter with only the public key: its manifest, files and bundles."""
     from minutebook.store.proofs.matter_check import check_matter
 
     with failure_as_json():
-        manifest, signed_at, role, bundles = check_matter(folder, public_keys(keys))
+        manifest, signed_at, role, bundles, verdict = check_matter(folder, trust_of(context))
     who, digest = terminal.cell(manifest.exported_by_name).plain, _manifest_sha256(folder)
     lines = [
         f"Verified {counted(len(manifest.files), 'file')} and the proofs in "
@@ -106,12 +108,13 @@ def verify_matter(
         f"It was signed at {signed_at:%Y-%m-%d %H:%M:%S} UTC for the {role} "
         f"{manifest.exported_by}, whom the manifest calls {who}.",
         f"The manifest's SHA-256 is {digest}. Compare it with the one that the exporter gave you.",
+        *verdict.sentences(),
     ]
     row = {"ok": True, "files": len(manifest.files), "bundles": bundles, "role": role}
     row["manifest_sha256"] = digest
     row |= manifest.model_dump(include={"exported_by", "exported_by_name", "position"})
     row |= {"signed_at": signed_at.isoformat(), **manifest.totals.model_dump()}
-    terminal.report(row, "\n".join(lines))
+    terminal.report(row | verdict.as_json(), "\n".join(lines))
 
 
 def _manifest_sha256(folder: Path) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from minutebook.api.actions import BLAME, LIST_ACTIONS, ActionPage, AgentAction
+from minutebook.api.anchors import LIST_ANCHORS, Anchors
 from minutebook.api.audit import (
     GET_CHECKPOINT,
     GET_CONSISTENCY_PROOF,
@@ -307,6 +308,11 @@ class GeneratedMethods(Calls):
             until=until,
             target=target,
         )
+
+    async def anchors(self) -> Anchors:
+        """Returns the state of each witness, timestamp authority and bucket that is sent the log's
+        checkpoints. It contacts none of them."""
+        return await self._call(LIST_ANCHORS)
 
     async def checkpoint(self, *, stored: bool = False) -> SignedCheckpoint:
         """Returns a signed checkpoint of everything committed so far. With `stored`, or on a

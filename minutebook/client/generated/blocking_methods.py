@@ -10,6 +10,7 @@ class BlockingMethods(BackgroundLoop):
     actions = iterating(AsyncClient.actions)
     actions_page = blocking(AsyncClient.actions_page)
     add_to_group = blocking(AsyncClient.add_to_group)
+    anchors = blocking(AsyncClient.anchors)
     answer = blocking(AsyncClient.answer)
     append = blocking(AsyncClient.append)
     archive_memory = blocking(AsyncClient.archive_memory)

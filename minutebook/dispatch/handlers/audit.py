@@ -3,19 +3,27 @@
 from asyncio import to_thread
 
 from minutebook.api import audit as api
+from minutebook.api.anchors import LIST_ANCHORS, Anchors, ListAnchors
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.proofs import proven
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors
 from minutebook.domain.session.lifecycle import existing_version
 from minutebook.store.log.mapper import Row
+from minutebook.store.proofs import anchors
 from minutebook.store.proofs.tree import Tree
 
 
 @handles(api.GET_CHECKPOINT)
 async def get_checkpoint(context: Context, query: api.GetCheckpoint) -> api.SignedCheckpoint:
     proofs = context.backend.proofs
-    return await (proofs.covering(1) if query.stored else proofs.newest())
+    stored = await to_thread(proofs.stored) if query.stored else None
+    return stored or await proofs.newest()
+
+
+@handles(LIST_ANCHORS)
+def list_anchors(context: Context, _: ListAnchors) -> Anchors:
+    return anchors.report(context.log.database)
 
 
 @handles(api.GET_INCLUSION_PROOF)

@@ -10,6 +10,7 @@ from minutebook.domain import errors
 from minutebook.domain.failures import from_os_error
 from minutebook.domain.store_events import retired, retirement_of
 from minutebook.host import home, store
+from minutebook.host.doctor.anchor_checks import examine_anchors
 from minutebook.host.doctor.findings import STALLED_SECONDS, Finding, Findings
 from minutebook.host.monitoring import progress
 from minutebook.host.operations import recovery
@@ -105,6 +106,7 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
         advice = "run 'minutebook store copy' to move it into the database while that is empty."
         yield Finding("home", "warning", f"{file} is not in use; {advice}")
     yield from guarded("master_key", lambda: _master_key(settings, database))
+    yield from guarded("anchors", lambda: examine_anchors(settings, database))
     yield from guarded("read_models", lambda: _read_models(settings, database, exits))
 
 

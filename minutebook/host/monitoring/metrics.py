@@ -22,6 +22,7 @@ from minutebook.host.startup.stack import Stack
 from minutebook.store import heartbeats
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups.budgets import budgets
+from minutebook.store.proofs import anchors
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _EVENTS = tuple(2**power for power in range(13))
@@ -30,6 +31,11 @@ _OF_A_MODEL = {
     "projection_lag_events": "Events that a read model has yet to apply",
     "projection_lag_seconds": "Age of the oldest event that a read model has yet to apply",
     "parked_streams": "Streams with an event that a read model could not handle",
+}
+_OF_AN_ANCHOR = {
+    "anchor_refused": "Whether an anchor has refused a checkpoint, and accepted none since",
+    "anchor_away": "Whether an anchor gave no usable answer to the last attempt",
+    "anchor_lag_events": "Signed events after the last checkpoint that an anchor accepted",
 }
 
 Samples = dict[tuple[str, str, tuple[tuple[str, str], ...]], float]
@@ -125,6 +131,7 @@ class Metrics(Collector):
         yield _gauge("log_position", "The last position", log.rows.last_position())
         yield from _of_collectors(heartbeats.silences(log))
         yield from _of_budgets(log)
+        yield from _of_anchors(log)
         count, age = log.otlp.waiting()
         yield _gauge("otlp_waiting_records", "OTLP records that are still to be assembled", count)
         yield _gauge("otlp_waiting_seconds", "Age of the oldest OTLP record that waits", age)
@@ -173,6 +180,18 @@ def _of_budgets(log: Log) -> Iterator[Metric]:
             reached.add_metric([budget.id, str(percent)], percent in now)
             alerts.add_metric([budget.id, str(percent)], ever.count(percent))
     yield from (reached, alerts)
+
+
+def _of_anchors(log: Log) -> Iterator[Metric]:
+    gauges = [
+        GaugeMetricFamily(f"minutebook_{name}", text, labels=["kind", "anchor"])
+        for name, text in _OF_AN_ANCHOR.items()
+    ]
+    for it in anchors.report(log.database).anchors:
+        values = it.state == "refused", it.state == "away", it.lag_events
+        for gauge, value in zip(gauges, values, strict=True):
+            gauge.add_metric([it.kind, it.name], value)
+    yield from gauges
 
 
 def _added(each: list[Samples]) -> Samples:

@@ -176,5 +176,7 @@ def _withdraw_checkpoints(
     if folder and (files := [file for file, note in folder.notes() if note in lost]):
         folder.set_aside(files, epoch)
         folder.settle()
-    if (posted := checkpoints.posted(database)) and posted.note in lost:
+    # The folder's copy of a checkpoint may have cosignatures, which follow the signer's note.
+    posted = checkpoints.posted(database)
+    if posted and posted.note and any(note.startswith(posted.note) for note in lost):
         checkpoints.post(database, posted._replace(note=None))

@@ -14,7 +14,9 @@ from minutebook.host.lifecycle.components import Component, Scope, trouble_of
 from minutebook.host.monitoring.log_monitor import LogMonitor
 from minutebook.host.settings import Settings
 from minutebook.host.startup import signing
+from minutebook.host.startup.anchors import configured_anchors
 from minutebook.host.store import Store
+from minutebook.jobs.anchoring import Anchoring
 from minutebook.jobs.housekeeping import forget_destroyed_keys
 from minutebook.jobs.signer import Signer
 from minutebook.projections.engine.log_worker import follow_log, run_upkeep
@@ -40,6 +42,7 @@ KEYS = Capability[KeyWrapper]("keys", irreplaceable=True)
 STORE = Capability[Store]("log", irreplaceable=True)
 FOLLOWER = Capability[Follower]("follower")
 SIGNER = Capability[Signer]("signer")
+ANCHORS = Capability[Anchoring]("anchors")
 RECORD_VERIFIER: "Capability[RecordVerifier]" = Capability("record_verifier")
 RELAY: "Capability[Relay]" = Capability("relay")
 
@@ -80,6 +83,7 @@ def components(settings: Settings, *, serves: bool) -> list[Component]:
         found.append(essential(settings, start, own, STORE, *fed_by, version=each.shape))
     if not settings.roles or "jobs" in settings.roles:
         found.append(essential(settings, _signer, SIGNER, STORE))
+        found.append(essential(settings, partial(_anchors, serves), ANCHORS, STORE))
     if "relay" in settings.roles and settings.kafka_bootstrap:
         found.append(essential(settings, _relay, RELAY, STORE))
     return found
@@ -164,6 +168,16 @@ async def _signer(settings: Settings, scope: Scope) -> None:
             _in_thread(CheckpointPublisher(settings.topic(), lambda: signer.latest).run),
             "announcer",
         )
+
+
+async def _anchors(serves: bool, settings: Settings, scope: Scope) -> None:
+    database = scope.get(STORE).log.database
+    job = Anchoring(database, configured_anchors(settings, database), serves=serves)
+    if serves or job.anchors:
+        await asyncio.to_thread(job.enrol)
+    for anchor in job.anchors:
+        scope.spawn(job.run(anchor), f"anchor:{anchor.name}")
+    scope.provide(ANCHORS, job)
 
 
 async def _relay(settings: Settings, scope: Scope) -> None:

@@ -41,7 +41,7 @@ from minutebook.host.operations import retention
 from minutebook.host.operations.purge import confirm_purge, keep_scrubbed
 from minutebook.host.settings import Settings
 from minutebook.host.startup import core, signing
-from minutebook.host.startup.core import FOLLOWER, RELAY, SIGNER, STORE
+from minutebook.host.startup.core import ANCHORS, FOLLOWER, RELAY, SIGNER, STORE
 from minutebook.host.store import Store
 from minutebook.jobs.budgets import watch_budgets
 from minutebook.jobs.housekeeping import clean_up, run_housekeeping
@@ -163,7 +163,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         follower=follower,
         models=models,
         access_log=AccessLog(log, committer),
-        proofs=Proofs(log, signer.sign if signer else None),
+        proofs=Proofs(log, signer.sign, scope.get(ANCHORS).wake) if signer else Proofs(log),
         tokens=tokens,
         groups=Groups(log, executor),
         sessions=sessions,

@@ -8,6 +8,7 @@ GRANT INSERT, UPDATE (master_id, wrapped) ON keys TO {role};
 GRANT INSERT, UPDATE ON relays, confirmed_server TO {role};
 GRANT INSERT, UPDATE, DELETE ON idempotency, blobs, leases, offers TO {role};
 GRANT INSERT, UPDATE, DELETE ON collectors, token_uses TO {role};
+GRANT INSERT, UPDATE, DELETE ON anchors, anchor_receipts TO {role};
 GRANT INSERT, UPDATE, DELETE ON otlp_records, otlp_messages, otlp_routes TO {role};
 GRANT INSERT, UPDATE (hash) ON tree_nodes TO {role};
 GRANT INSERT, UPDATE (checkpoint, refusal) ON signer TO {role};

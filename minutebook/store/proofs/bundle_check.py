@@ -16,7 +16,8 @@ from minutebook.domain.session.events import ContentRedacted, KeyDestroyed, Sess
 from minutebook.domain.values import from_micros
 from minutebook.store.keys.sealing import KEY_BYTES, Key, nonce_of
 from minutebook.wire.envelope import COMMITMENT, SALT_BYTES, commitment
-from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.notes import PublicKey
+from minutebook.wire.trust import Trust, Verdict
 
 
 class Checked(NamedTuple):
@@ -35,11 +36,12 @@ class Checked(NamedTuple):
     attested_at: str | None
     """When the last of those attestations was recorded."""
     owner: str
+    verdict: Verdict
 
 
-def check_bundle(file: IO[bytes], keys: list[PublicKey]) -> Checked:
+def check_bundle(file: IO[bytes], trust: Trust | list[PublicKey]) -> Checked:
     """Verify a bundle line by line, and raise at the first line that is wrong."""
-    reader = _Reader(file, keys)
+    reader = _Reader(file, Trust.of(trust))
     try:
         return reader.check()
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
@@ -48,13 +50,14 @@ def check_bundle(file: IO[bytes], keys: list[PublicKey]) -> Checked:
 
 
 class _Reader:
-    def __init__(self, file: IO[bytes], keys: list[PublicKey]) -> None:
+    def __init__(self, file: IO[bytes], trust: Trust) -> None:
         self._file = file
         self._number = self._blobs = self._attested_events = self._attested_micros = 0
         self._owner = ""
         self._attested: dict[tuple[str, int], str] = {}
         self._opening: Opening = self._next("bundle", "the header of a bundle")
-        self._checkpoint = Checkpoint.verified(self._opening.checkpoint, keys)
+        self._verdict = trust.check(self._opening.checkpoint)
+        self._checkpoint = self._verdict.checkpoint
 
     def check(self) -> Checked:
         streams: list[EvidenceStream] = []
@@ -87,6 +90,7 @@ class _Reader:
             if self._attested_events
             else None,
             owner=self._owner,
+            verdict=self._verdict,
         )
 
     def _stream(self, stream: EvidenceStream) -> tuple[str, int] | None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +11,14 @@ from typing import NamedTuple
 from minutebook.domain import limits
 from minutebook.store.database import Database
 from minutebook.store.durable_files import write_durably
+from minutebook.wire.cosignatures import with_signatures
+from minutebook.wire.witness_policy import WitnessPolicy
 
 KEY_FILE = "public.key"
 _UNSETTLED = "restore-under-way"
 _DIGITS = 16
 _SIGNIFICANT_BITS = 5
+_rewriting = threading.Lock()
 
 
 class Folder:
@@ -47,6 +51,13 @@ class Folder:
         if not (self.path / (name := f"{size:0{_DIGITS}}.checkpoint")).exists():
             self.write(name, note)
             self._thin_out()
+
+    def add_signature(self, size: int, note: str, line: str) -> None:
+        """Add a signature line to the file of a checkpoint, if the folder has that checkpoint."""
+        with _rewriting, suppress(FileNotFoundError):
+            kept = read_note(self.path / (name := f"{size:0{_DIGITS}}.checkpoint"))
+            if kept.startswith(note):
+                self.write(name, with_signatures(kept, line))
 
     def set_aside(self, files: list[Path], epoch: str) -> None:
         """Move checkpoints of the history lost before `epoch` to a subfolder, as evidence.
@@ -101,6 +112,12 @@ def read_note(path: Path) -> str:
         data = file.read(limits.NOTE_BYTES.value + 1)
     text = data.decode(json.detect_encoding(data), errors="replace")
     return "".join(line.strip() + "\n" for line in text.strip().split("\n"))
+
+
+def read_policy(path: Path) -> WitnessPolicy:
+    with path.open("rb") as file:
+        limits.POLICY_BYTES.check(len(data := file.read(limits.POLICY_BYTES.value + 1)))
+    return WitnessPolicy.parse(data.decode(json.detect_encoding(data), errors="replace"))
 
 
 class SignerState(NamedTuple):

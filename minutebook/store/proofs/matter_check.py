@@ -15,7 +15,8 @@ from minutebook.domain import errors, limits
 from minutebook.domain.privacy.matters import MatterExported
 from minutebook.domain.values import from_micros
 from minutebook.store.proofs.bundle_check import check_bundle
-from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.notes import PublicKey
+from minutebook.wire.trust import Trust, Verdict
 
 _LISTED_PROBLEMS = 10
 
@@ -26,9 +27,11 @@ class CheckedMatter(NamedTuple):
     role: str
     """The role that the exporter had."""
     bundles: int
+    verdict: Verdict
+    """Of the checkpoint that signs the manifest."""
 
 
-def check_matter(folder: Path, keys: list[PublicKey]) -> CheckedMatter:
+def check_matter(folder: Path, trust: Trust | list[PublicKey]) -> CheckedMatter:
     """Raises unless the folder has exactly the files that were signed, and each bundle holds."""
     present = set(files_in(folder))
     for name in (MANIFEST, SIGNATURE):
@@ -36,7 +39,7 @@ def check_matter(folder: Path, keys: list[PublicKey]) -> CheckedMatter:
             raise _failure([f"{name} is missing"])
         if (folder / name).stat().st_size > limits.MANIFEST_BYTES.value:
             raise _failure([f"{name} was changed"])
-    manifest, signed_at, role = _signed_manifest(folder, keys)
+    manifest, signed_at, role, verdict = _signed_manifest(folder, Trust.of(trust))
     listed = manifest.files
     problems = [f"{name} is missing" for name in sorted(listed.keys() - present)]
     # Only paths that are in the folder are opened, so a manifest cannot lead outside it.
@@ -51,7 +54,7 @@ def check_matter(folder: Path, keys: list[PublicKey]) -> CheckedMatter:
     for name in bundles:
         with (folder / name).open("rb") as file:
             try:
-                proven = check_bundle(file, keys)
+                proven = check_bundle(file, trust)
             except errors.VerificationFailed as error:
                 raise _failure([f"in {name}, {error.details['problem']}"]) from None
         if Path(name).stem != proven.session_id:
@@ -59,17 +62,17 @@ def check_matter(folder: Path, keys: list[PublicKey]) -> CheckedMatter:
         # Every member can have a manifest signed, since each may export their own sessions.
         if role not in OVERSEERS and proven.owner != manifest.exported_by:
             raise _failure([f"{MANIFEST} was signed for a {role} who may not export {name}"])
-    return CheckedMatter(manifest, signed_at, role, len(bundles))
+    return CheckedMatter(manifest, signed_at, role, len(bundles), verdict)
 
 
-def _signed_manifest(folder: Path, keys: list[PublicKey]) -> tuple[Manifest, datetime, str]:
+def _signed_manifest(folder: Path, trust: Trust) -> tuple[Manifest, datetime, str, Verdict]:
     try:
         signature = MatterSignature.model_validate_json((folder / SIGNATURE).read_bytes())
     except ValidationError:
         raise _failure([f"{SIGNATURE} was changed"]) from None
-    checkpoint = Checkpoint.verified(signature.checkpoint, keys)
+    verdict = trust.check(signature.checkpoint)
     try:
-        signature.event.verify(checkpoint)
+        signature.event.verify(verdict.checkpoint)
     except errors.VerificationFailed:
         raise _failure([f"{SIGNATURE} was changed"]) from None
     header, data = orjson.loads(signature.event.envelope), (folder / MANIFEST).read_bytes()
@@ -83,7 +86,8 @@ def _signed_manifest(folder: Path, keys: list[PublicKey]) -> tuple[Manifest, dat
         raise _failure([f"{MANIFEST} is not in a format that this release knows"]) from None
     if manifest.exported_by != header["actor"]:
         raise _failure([f"{MANIFEST} was signed for someone other than its exporter"])
-    return manifest, from_micros(signature.event.recorded_micros), header["facts"]["role"]
+    signed_at = from_micros(signature.event.recorded_micros)
+    return manifest, signed_at, header["facts"]["role"], verdict
 
 
 def _is_plain_file(path: Path) -> bool:
