@@ -43,6 +43,7 @@ _OPTIONAL = {
     "key_commitment": _SHA256,
     "content_commitment": {"type": "string", "contentEncoding": "base64"},
     "blobs": {"type": "array", "items": _TEXT},
+    "blob_digests": {"type": "object", "additionalProperties": _SHA256},
     "content_digest": _SHA256,
     "sealed": {"type": "string", "contentEncoding": "base64"},
 }

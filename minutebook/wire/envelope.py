@@ -1,7 +1,7 @@
 """Parses envelopes: an event's header and facts as JSON, the same in the log and in Kafka."""
 
 from binascii import b2a_base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from hashlib import sha256
 from typing import Any
@@ -13,6 +13,7 @@ from minutebook.domain.events import Event, Facts, Json
 
 HEADER = Event._fields[: Event._fields.index("epoch")]
 COMMITMENT = "content_commitment"
+BLOB_DIGESTS = "blob_digests"
 SALT_BYTES = 16
 _REQUIRED: dict[str, type] = {
     **dict.fromkeys(("stream_id", "type", "tenant", "owner", "actor", "command_id"), str),
@@ -30,6 +31,14 @@ _OPTIONAL: dict[str, type] = {
 def commitment(salt: bytes, content: bytes) -> str:
     """The salted content hash that an envelope holds in clear. The salt stops guessing attacks."""
     return b2a_base64(sha256(salt + content).digest(), newline=False).decode()
+
+
+def blob_digest(size: int, sealed_chunks: Iterable[bytes]) -> bytes:
+    """The digest that an envelope holds for a blob. Checking it needs no key."""
+    digest = sha256(size.to_bytes(8))
+    for sealed in sealed_chunks:
+        digest.update(sha256(sealed).digest())
+    return digest.digest()
 
 
 def event_fields(envelope: bytes) -> dict[str, Any]:

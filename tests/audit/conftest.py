@@ -71,7 +71,7 @@ class Administrator:
     @contextmanager
     def undoing(self):
         """Puts the rows back afterwards, which is much quicker than making another store."""
-        tables = ("events", "contents", "keys", "blob_chunks", "tree_nodes", "signer")
+        tables = ("events", "contents", "keys", "blobs", "blob_chunks", "tree_nodes", "signer")
         for table in tables:
             self.sql(f"CREATE TEMP TABLE kept_{table} AS SELECT * FROM {table}")
         yield

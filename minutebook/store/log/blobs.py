@@ -7,6 +7,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.messages import Blob
 from minutebook.store.database import Database, Transaction
 from minutebook.store.keys.sealing import Key
+from minutebook.wire.envelope import blob_digest
 
 CHUNK_BYTES = limits.BLOB_CHUNK_BYTES.value
 _THIS_BLOB = "stream_id = ? AND blob_id = ?"
@@ -35,8 +36,8 @@ class BlobStore:
             if not tx.execute("SELECT wrapped FROM keys WHERE key_id = ?", [key.id]).fetchone()[0]:
                 raise errors.SessionNotFound
             (state,) = tx.execute(
-                "INSERT INTO blobs VALUES (?, ?, ?, 'uploading', ?)"
-                " ON CONFLICT (stream_id, blob_id)"
+                "INSERT INTO blobs (stream_id, blob_id, size, state, touched_at)"
+                " VALUES (?, ?, ?, 'uploading', ?) ON CONFLICT (stream_id, blob_id)"
                 " DO UPDATE SET touched_at = excluded.touched_at RETURNING state",
                 [*this, blob.size, self._clock_micros()],
             ).fetchone()
@@ -64,11 +65,7 @@ class BlobStore:
 
     def chunk(self, key: Key, blob: Blob, number: int) -> bytes:
         this = (key.id, blob_id(key, blob))
-        sql = f"SELECT sealed FROM blob_chunks WHERE {_THIS_BLOB} AND number = ?"
-        rows = self._database.rows(sql, [*this, number])
-        if not rows:
-            raise errors.BlobNotFound
-        return key.open(rows[0][0], _place(*this, number))
+        return key.open(self._sealed(*this, number), _place(*this, number))
 
     def chunk_by_id(self, key: Key, id_: str, number: int) -> tuple[bytes, bool]:
         """Return a chunk and whether it is the last. `id_` is the blob id in the envelope."""
@@ -103,14 +100,27 @@ class BlobStore:
                 _remove(tx, orphan)
         return len(orphans)
 
+    def _sealed(self, stream_id: str, id_: str, number: int) -> bytes:
+        sql = f"SELECT sealed FROM blob_chunks WHERE {_THIS_BLOB} AND number = ?"
+        if not (rows := self._database.rows(sql, [stream_id, id_, number])):
+            raise errors.BlobNotFound
+        return bytes(rows[0][0])
+
     def _complete(self, key: Key, blob: Blob) -> None:
-        this, digest = (key.id, blob_id(key, blob)), hashlib.sha256()
-        for chunk in self.chunks(key, blob):
-            digest.update(chunk)
+        this, of_plain = (key.id, blob_id(key, blob)), hashlib.sha256()
+
+        def sealed_chunks() -> Iterator[bytes]:
+            for number in range(blob.chunk_count):
+                sealed = self._sealed(*this, number)
+                of_plain.update(key.open(sealed, _place(*this, number)))
+                yield sealed
+
+        digest = blob_digest(blob.size, sealed_chunks())
         with self._database.write() as tx:
-            if digest.hexdigest() == blob.sha256:
+            if of_plain.hexdigest() == blob.sha256:
                 uploading = f"{_THIS_BLOB} AND state = 'uploading'"
-                tx.execute(f"UPDATE blobs SET state = 'complete' WHERE {uploading}", this)
+                sql = f"UPDATE blobs SET state = 'complete', digest = ? WHERE {uploading}"
+                tx.execute(sql, [digest, *this])
                 return
             _remove(tx, this)
         raise errors.InvalidArgument("The blob's bytes do not match its sha256; upload it again.")

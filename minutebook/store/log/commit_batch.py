@@ -1,7 +1,10 @@
 """The transaction that appends to the log: check each write's conditions, then store it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from hashlib import sha256
 from typing import NamedTuple, assert_never
+
+import orjson
 
 from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Claim
@@ -10,12 +13,17 @@ from minutebook.store import otlp_staging
 from minutebook.store.database import Transaction, insert, lookup
 from minutebook.store.log import commit_conditions as t
 from minutebook.store.log.mapper import NewRow
+from minutebook.wire.envelope import BLOB_DIGESTS
 from minutebook.wire.leaves import leaf_hash
 
 HEAD = """
     SELECT number, epoch, coalesce(position, 0), coalesce(recorded_at, 0), leaf_hash
     FROM epochs LEFT JOIN events ON position = (SELECT max(position) FROM events)
     ORDER BY number DESC LIMIT 1
+"""
+_BLOB_DIGESTS = """
+    SELECT stream_id, blob_id, digest FROM {keys} CROSS JOIN blobs
+    WHERE stream_id = column1 AND blob_id = column2 AND digest IS NOT NULL
 """
 _REMEMBER_ANEW = """
     ON CONFLICT (digest) DO UPDATE
@@ -68,8 +76,9 @@ def store_group(
             head = Head._make([*last, max(last_micros, now_micros()), b""])
         for write, refusal in zip(wave, refusals, strict=True):
             if refusal is None:
-                outcomes.append(placed := place(write, head))
-                accepted.append((write, placed))
+                covered = _with_blob_digests(tx, write)
+                outcomes.append(placed := place(covered, head))
+                accepted.append((covered, placed))
                 head = head._replace(position=head.position + len(write.rows))
             else:
                 outcomes.append(refusal)
@@ -189,6 +198,28 @@ def _holds(tx: Transaction, guard: t.Guard, versions: dict[str, int | None]) -> 
         case _:
             assert_never(guard)
     return bool(tx.execute(sql, guard).fetchone()[0])
+
+
+def _with_blob_digests(tx: Transaction, write: Write) -> Write:
+    """Add the digest of each blob to the envelopes that name it, so that the tree covers it.
+
+    This must happen under the write lock. Until then a blob can be removed and uploaded again,
+    which gives it other sealed bytes.
+    """
+    blobs = {guard[:2] for guard in write.conditions.guards if type(guard) is t.BlobStored}
+    if not blobs:
+        return write
+    stored = {(stream, id_): it.hex() for stream, id_, it in lookup(tx, _BLOB_DIGESTS, blobs)}
+
+    def covered(row: NewRow) -> NewRow:
+        ids = orjson.loads(row.state).get("blobs", ()) if b'"blobs":' in row.state else ()
+        digests = {id_: it for id_ in ids if (it := stored.get((row.originator_id, id_)))}
+        if not digests:
+            return row
+        envelope = row.state[:-1] + b"," + orjson.dumps({BLOB_DIGESTS: digests})[1:]
+        return row._replace(state=envelope, envelope_digest=sha256(envelope).digest())
+
+    return write._replace(rows=list(map(covered, write.rows)))
 
 
 def place(write: Write, head: Head) -> Placed:

@@ -45,8 +45,11 @@ class Committer:
     async def commit(self, events: Sequence[Event], write: Write) -> list[Event]:
         """Return the recorded events once durable. Raises `WriteConflict` if the write is stale."""
         recorded = await self.queue(events, write)
-        if entries := _withdrawals(recorded, write):
-            await asyncio.to_thread(self.on_withdrawal, entries)
+        rows = zip(recorded, write.rows, strict=True)
+        if withdrawals := [(event, row.state) for event, row in rows if is_withdrawal(event.facts)]:
+            await asyncio.to_thread(
+                lambda: self.on_withdrawal([self._ledger_entry(*it) for it in withdrawals])
+            )
         return recorded
 
     def queue(self, events: Sequence[Event], write: Write) -> asyncio.Future[list[Event]]:
@@ -107,13 +110,10 @@ class Committer:
             if not queued.outcome.done():
                 queued.outcome.set_result(events)
 
-
-def _withdrawals(events: list[Event], write: Write) -> list[SeenEvent]:
-    return [
-        SeenEvent.of_body("ledger", event.position, to_micros(event.recorded_at), row.state)
-        for event, row in zip(events, write.rows, strict=True)
-        if is_withdrawal(event.facts)
-    ]
+    def _ledger_entry(self, event: Event, envelope: bytes) -> SeenEvent:
+        if event.blobs:  # The commit has added the blobs' digests to the envelope.
+            envelope = self._log.rows.at_versions(event.stream_id, {event.version})[0].state
+        return SeenEvent.of_body("ledger", event.position, to_micros(event.recorded_at), envelope)
 
 
 def _recorded(queued: _Queued, placed: Placed) -> list[Event]:

@@ -1,4 +1,4 @@
-"""Recomputes leaf hashes from the log's rows, and checks each row's order, content and key.
+"""Recomputes leaf hashes from the log's rows, and checks their order, content, blobs and keys.
 
 It reads a page at a time and needs no snapshot: the log only grows, and content is removed in the
 same commit as the event that accounts for its removal.
@@ -6,7 +6,7 @@ same commit as the event that accounts for its removal.
 
 import sqlite3
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.secrets.events import ContentMasked
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.store.database import Cursor, Transaction, lookup
+from minutebook.store.proofs.blob_check import BlobChecker
+from minutebook.wire.envelope import BLOB_DIGESTS
 from minutebook.wire.leaves import leaf_hash
 
 _PAGE_EVENTS = 1024
@@ -44,11 +46,6 @@ _VERSION_BEFORE = """
 _LIVE_KEYS = """
     SELECT key_id FROM {keys} CROSS JOIN keys WHERE key_id = column1 AND wrapped IS NOT NULL
 """
-_BLOB = """
-    SELECT size, count(*), min(number), max(number)
-    FROM blobs JOIN blob_chunks USING (stream_id, blob_id)
-    WHERE stream_id = ? AND blob_id = ? AND state = 'referenced' GROUP BY size
-"""
 _ACCOUNTS = """
     SELECT position, type, envelope FROM events WHERE stream_id = ? AND type IN (?, ?, ?, ?)
 """
@@ -69,7 +66,9 @@ class _Before(NamedTuple):
 class LeafChecker:
     """Checks the log's rows. Its methods raise `VerificationFailed` at the first bad row."""
 
-    def __init__(self, tx: Transaction) -> None:
+    def __init__(self, tx: Transaction, on_blob: Callable[[], object] = lambda: None) -> None:
+        """`on_blob` is called before each blob is hashed, since a page of blobs can take long."""
+        self.blobs = BlobChecker(tx, on_blob)
         self.erased = 0
         """The number of events whose content was removed by a recorded erasure or redaction."""
         self.last_account = 0
@@ -138,14 +137,13 @@ class LeafChecker:
                     if sha256(sealed).digest() != digest:
                         raise fail(at, "the content is not what was recorded")
                 elif digest is not None:
-                    self._account_for("the content", stream, at, version)
+                    self._account_for("the content is gone", stream, at, version)
                     self.erased += 1
                 if "key_commitment" in header and stream not in keyed:
-                    self._account_for("the stream's key", stream, at)
-                if "blobs" in header and not all(self._whole(stream, b) for b in header["blobs"]):
-                    self._account_for(
-                        "a blob, or part of one,", stream, at, version if sealed is None else None
-                    )
+                    self._account_for("the stream's key is gone", stream, at)
+                # Removed content takes its blobs along, unless another event names them too.
+                if "blobs" in header and (sealed is not None or digest is None):
+                    self._check_blobs(header, at)
             except (KeyError, TypeError, ValueError, struct.error):
                 raise fail(at, "the row is malformed, or its epoch is unknown") from None
             versions[stream], last_epoch, last_micros = version, epoch, micros
@@ -166,15 +164,19 @@ class LeafChecker:
         [(epoch, micros)] = self._tx.execute(sql, [span.start - 1]).fetchall() or [(0, -(2**63))]
         return _Before(epoch, micros, dict(versions), {key_id for (key_id,) in keyed})
 
-    def _whole(self, stream_id: str, blob_id: str) -> bool:
-        """Whether a blob has all its chunks. Their bytes are not checked, as that needs the key."""
-        for size, *chunks in self._tx.execute(_BLOB, [stream_id, blob_id]).fetchall():
-            count = max(1, -(-size // limits.BLOB_CHUNK_BYTES.value))
-            return bool(chunks == [count, 0, count - 1])
-        return False
+    def _check_blobs(self, header: dict[str, Any], position: int) -> None:
+        stream_id, digests = header["stream_id"], dict(header.get(BLOB_DIGESTS, ()))
+        for blob_id in header["blobs"]:
+            if problem := self.blobs.problem(stream_id, blob_id, digests.get(blob_id)):
+                # The content may have been removed since the page was read, so look again.
+                sql = "SELECT 1 FROM contents WHERE position = ?"
+                version = (
+                    None if self._tx.execute(sql, [position]).fetchall() else header["version"]
+                )
+                self._account_for(problem, stream_id, position, version)
 
     def _account_for(
-        self, what: str, stream_id: str, position: int, version: int | None = None
+        self, problem: str, stream_id: str, position: int, version: int | None = None
     ) -> None:
         """Raise unless the key was destroyed, or `version` was redacted, after `position`."""
 
@@ -193,7 +195,7 @@ class LeafChecker:
                 )
             self._accounts[stream_id] = found
         if account() <= position:
-            raise VerificationFailed.at(position, f"{what} is gone, and no event accounts for it")
+            raise VerificationFailed.at(position, f"{problem}, and no event accounts for it")
         self.last_account = max(self.last_account, account())
 
 

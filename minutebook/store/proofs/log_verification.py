@@ -1,6 +1,6 @@
 """Checks the whole log against checkpoints, trusting no stored hash and needing no key."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 
 from minutebook.domain.errors import VerificationFailed
 from minutebook.store.database import Database, Transaction
@@ -12,7 +12,12 @@ from minutebook.wire.notes import Checkpoint
 class Verification:
     """Verifies a log. Load the checkpoints first, so that none is newer than the log it reads."""
 
-    def __init__(self, database: Database, checkpoints: Iterable[Checkpoint]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        checkpoints: Iterable[Checkpoint],
+        on_blob: Callable[[], object] = lambda: None,
+    ) -> None:
         self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
         self.tree = merkle.Frontier()
         self.signed = 0
@@ -20,12 +25,15 @@ class Verification:
         self.epochs = 0
         self.erased = 0
         self.last_erasure = 0
+        self.unchecked_blobs = 0
+        """The number of blobs that the tree does not cover, since they were stored in format 1."""
         self._database = database
+        self._on_blob = on_blob
 
     def run(self) -> Generator[tuple[int, int], None, None]:
         """Yield (events checked, total events), and raise at the first mismatch."""
         with self._database.peek() as tx:
-            log = LeafChecker(tx)
+            log = LeafChecker(tx, self._on_blob)
             origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
             for checkpoint in self.checkpoints:
                 yield from self._advance(log, min(checkpoint.size, log.head))
@@ -34,7 +42,7 @@ class Verification:
             while self.tree.size < (end := max(log.head, log.last_account)):
                 yield from self._advance(log, end)
             self.erased, self.last_erasure = log.erased, log.last_account
-            self.epochs = len(log.epochs)
+            self.epochs, self.unchecked_blobs = len(log.epochs), len(log.blobs.uncovered)
 
     def _advance(self, log: LeafChecker, through: int) -> Generator[tuple[int, int], None, None]:
         for leaves in log.pages(self.tree.size, through):
