@@ -1,9 +1,11 @@
-"""Test helpers for users of Minutebook: conformance suites, and a throwaway server for pytest."""
+"""Test helpers for users of Minutebook: conformance suites, a throwaway server and cases."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "CaseFailed",
+    "CaseRun",
     "RuleBroken",
     "ThrowawayServer",
     "check_harness",
@@ -14,6 +16,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from minutebook.testing.cases import CaseFailed, CaseRun
     from minutebook.testing.harnesses import check_harness
     from minutebook.testing.key_providers import check_key_provider
     from minutebook.testing.projections import check_projection
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 
 # Loaded on first use: pytest imports this package wherever Minutebook is installed.
 _MODULES = {
+    "CaseFailed": "cases",
+    "CaseRun": "cases",
     "RuleBroken": "rules",
     "ThrowawayServer": "server",
     "check_harness": "harnesses",

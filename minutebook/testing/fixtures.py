@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from minutebook.client.blocking import Client
+    from minutebook.testing.cases import CaseRun
     from minutebook.testing.server import ThrowawayServer
+
+_CASE = "minutebook_case"
+_CASE_RUN = pytest.StashKey["CaseRun"]()
 
 
 @pytest.fixture
@@ -38,3 +43,41 @@ def minutebook_client(minutebook_server: "ThrowawayServer") -> Iterator["Client"
     """A client of `minutebook_server`, with the operator's token."""
     with minutebook_server.client() as client:
         yield client
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{_CASE}(path): run the test for the case in this file, or each in this folder"
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if not (marker := metafunc.definition.get_closest_marker(_CASE)):
+        return
+    from minutebook.cases.files import find_cases
+
+    if _CASE not in metafunc.fixturenames or len(marker.args) != 1:
+        pytest.fail(f"The mark {_CASE} takes one path, and needs the fixture {_CASE}.", False)
+    top = metafunc.definition.path.parent / marker.args[0]
+    paths = find_cases(top)
+    ids = [it.stem if it == top else it.relative_to(top).with_suffix("").as_posix() for it in paths]
+    metafunc.parametrize(_CASE, paths, ids=ids, indirect=True)
+
+
+@pytest.fixture
+def minutebook_case(request: pytest.FixtureRequest, minutebook_client: "Client") -> "CaseRun":
+    """A case from the test's mark. The agent's session is checked against it when the test ends."""
+    from minutebook.testing.cases import CaseRun
+
+    if not hasattr(request, "param"):
+        pytest.fail(f'Name the cases with @pytest.mark.{_CASE}("FILE_OR_FOLDER").', False)
+    request.node.stash[_CASE_RUN] = run = CaseRun(Path(request.param), minutebook_client)
+    return run
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Runs after a test that raised nothing, so that a divergence is a failure and not an error."""
+    __tracebackhide__ = True
+    if (run := item.stash.get(_CASE_RUN, None)) and not run.is_checked:
+        run.check()

@@ -4,6 +4,7 @@ from functools import partial
 
 from tests.fuzz.targets import (
     acp,
+    cases,
     documents,
     evidence,
     exports,
@@ -49,4 +50,5 @@ TARGETS = {
     "markdown": texts.markdown,
     "search": texts.search,
     "actions": texts.actions,
+    "case": cases.case_file,
 }
