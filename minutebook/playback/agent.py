@@ -36,6 +36,7 @@ class Agent:
         self._players: dict[str, Player] = {}
         self._waiting: dict[int | str | None, asyncio.Future[Json]] = {}
         self._ids = count(1)
+        self._shows_subagents = False
 
     async def serve(self) -> None:
         """Answer requests until standard input ends."""
@@ -76,6 +77,8 @@ class Agent:
 
     async def _outcome(self, frame: Frame) -> Json:
         if frame.method == "initialize":
+            client = fields(frame.params.get("clientCapabilities"))
+            self._shows_subagents = client.get("subagents") is not None
             takes = dict.fromkeys(("image", "audio", "embeddedContext"), True)
             about = {"agentInfo": {"name": "minutebook-playback", "version": __version__}}
             able = {"agentCapabilities": {"promptCapabilities": takes}}
@@ -96,7 +99,7 @@ class Agent:
         own = {"sessionId": str(uuid.uuid4())}
 
         def notify(update: Json) -> None:
-            _send({"method": "session/update", "params": {**own, "update": update}})
+            _update(own["sessionId"], update)
 
         async def request(method: str, params: Json) -> Json:
             answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
@@ -105,8 +108,14 @@ class Agent:
             return await answer
 
         if self._recording:
-            self._players[own["sessionId"]] = Player(self._recording, self._speed, notify, request)
+            notify_in = _update if self._shows_subagents else None
+            player = Player(self._recording, self._speed, notify, request, notify_in)
+            self._players[own["sessionId"]] = player
         return own["sessionId"]
+
+
+def _update(session_id: str, update: Json) -> None:
+    _send({"method": "session/update", "params": {"sessionId": session_id, "update": update}})
 
 
 def _send(body: Json) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import uuid
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -10,12 +12,13 @@ from pydantic import TypeAdapter
 from minutebook.api.events import EventRecord
 from minutebook.domain.messages import Part, ToolCallPart, text_of
 from minutebook.domain.values import headline
-from minutebook.playback.recording import Recording, Turn, tool_call
+from minutebook.playback.recording import Delegation, Recording, Step, Turn, tool_call
 from minutebook.runner.acp.frames import Json, fields, objects, text
 from minutebook.runner.recording import permission_requests
 from minutebook.runner.recording.usage import COPIED
 
 Notify = Callable[[Json], None]
+NotifyIn = Callable[[str, Json], None]
 Request = Callable[[str, Json], Awaitable[Json]]
 
 _QUOTED_CHARS = 200
@@ -58,10 +61,18 @@ class Departure(Failure):
 
 
 class Player:
-    """Plays one session. `speed` is 1 for the recorded pace, and 0 for no delays."""
+    """Plays one session. `speed` is 1 for the recorded pace, and 0 for no delays.
+
+    `notify_in` sends an update in a subagent's session. Without it, no subagent is shown.
+    """
 
     def __init__(
-        self, recording: Recording, speed: float, notify: Notify, request: Request
+        self,
+        recording: Recording,
+        speed: float,
+        notify: Notify,
+        request: Request,
+        notify_in: NotifyIn | None = None,
     ) -> None:
         self.cancelled = asyncio.Event()
         self._recording = recording
@@ -69,30 +80,68 @@ class Player:
         self._notify = notify
         self._request = request
         self._next: int | None = None
-        self._spent_usd = 0.0
+        self._notify_in = notify_in
+        self._spent_usd = defaultdict[str, float](float)
+        self._session_ids = defaultdict[str, str](lambda: str(uuid.uuid4()))
+        """The ACP session id of each subagent, by the id that it was recorded under."""
+        self._callers: dict[str, str] = {}
+        """The subagent that made each tool call. It is empty for the session's own agent."""
 
     async def prompt(self, blocks: object) -> Json:
         self.cancelled.clear()
         turn = self._turn_for([text(it.get("text")) for it in objects(blocks) if "text" in it])
         self._next, before = turn.number, turn.steps[0].at
         for step in turn.steps:
-            if self._speed and (step.update or step.asked):
+            if self._speed and (step.update or step.asked or step.delegation):
                 with suppress(TimeoutError):
                     seconds = (step.at - before).total_seconds() / self._speed
                     await asyncio.wait_for(self.cancelled.wait(), max(seconds, 0))
             before = step.at
-            if step.update and not self.cancelled.is_set():
-                self._notify(step.update)
-            elif step.asked and not self.cancelled.is_set():
-                await self._ask(turn, step.asked)
+            if not self.cancelled.is_set():
+                await self._take(turn, step)
             if self.cancelled.is_set():
                 return {"stopReason": "cancelled"}
-        if turn.usage.cost_usd:
-            self._spent_usd += turn.usage.cost_usd
-            cost = {"amount": self._spent_usd, "currency": "USD"}
-            update = {"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost}
-            self._notify(update | _NOT_SPENT)
+        self._report_cost("", turn)
         return _ending(turn)
+
+    async def _take(self, turn: Turn, step: Step) -> None:
+        if step.call_id:
+            self._callers[step.call_id] = step.subagent_id
+        if step.update:
+            self._send(step.subagent_id, step.update)
+        elif step.asked:
+            await self._ask(turn, step.asked, step.subagent_id)
+        elif step.delegation and self._notify_in:
+            self._delegate(step.subagent_id, step.delegation)
+
+    def _send(self, subagent_id: str, update: Json) -> None:
+        if not subagent_id:
+            self._notify(update)
+        elif self._notify_in:
+            self._notify_in(self._session_ids[subagent_id], update)
+
+    def _delegate(self, parent_id: str, it: Delegation) -> None:
+        own = {"sessionId": self._session_ids[it.subagent.id]}
+        state: Json = {"state": "running"}
+        if it.finished:
+            self._report_cost(it.subagent.id, it.finished)
+            try:
+                state = {"state": "idle", **_ending(it.finished)}
+            except Failure:
+                state = {"state": "idle", "stopReason": "error", **_usage(it.finished)}
+        elif it.call_id:
+            # Send the link first, so that a client knows the call when it learns of the subagent.
+            link = {"toolCallId": it.call_id, "content": [{"type": "session", **own}]}
+            self._send(parent_id, {"sessionUpdate": "tool_call_update", **link})
+        about = {**own, "title": it.subagent.title, "state": state}
+        self._send(parent_id, {"sessionUpdate": "subagent_update", **about})
+
+    def _report_cost(self, subagent_id: str, turn: Turn) -> None:
+        if turn.usage.cost_usd:
+            self._spent_usd[subagent_id] += turn.usage.cost_usd
+            cost = {"amount": self._spent_usd[subagent_id], "currency": "USD"}
+            update = {"sessionUpdate": "usage_update", "used": 0, "size": 0, "cost": cost}
+            self._send(subagent_id, update | _NOT_SPENT)
 
     def _turn_for(self, sent: list[str]) -> Turn:
         """Find the recorded turn for a prompt.
@@ -120,7 +169,7 @@ class Player:
         history = "".join(sent[:-1]).count('\n{"role": "user", "text"')
         return min(matching, key=lambda it: abs(it.number - 1 - history))
 
-    async def _ask(self, turn: Turn, asked: EventRecord) -> None:
+    async def _ask(self, turn: Turn, asked: EventRecord, subagent_id: str) -> None:
         answered = self._recording.answers.get(asked.facts["interaction_id"])
         content = asked.content or {}
         parts = _PARTS.validate_json(json.dumps(content.get("parts", [])))
@@ -130,13 +179,15 @@ class Player:
             if answered and recorded == "allow":
                 recorded = (answered.content or {}).get("text", "")
         else:
-            what, given = "verdict", await self._permission(asked, parts)
+            what, given = "verdict", await self._permission(asked, parts, subagent_id)
         if given is None:
             self.cancelled.set()
         elif answered and given != recorded:
             raise Departure(turn.number, answered.version, what, recorded, given)
 
-    async def _permission(self, asked: EventRecord, parts: list[Part]) -> str | None:
+    async def _permission(
+        self, asked: EventRecord, parts: list[Part], subagent_id: str
+    ) -> str | None:
         calls = [tool_call(part) for part in parts if isinstance(part, ToolCallPart)]
         call = calls[0] if calls else {"toolCallId": asked.facts["interaction_id"]}
         title, _, rest = text_of(parts).partition("\n")
@@ -147,7 +198,10 @@ class Player:
             else {}
         )
         call |= {"kind": "switch_mode"} if asked.facts["kind"] == "plan" else {}
-        params = {"toolCall": call, "options": _OPTIONS}
+        params: Json = {"toolCall": call, "options": _OPTIONS}
+        # A runner records a subagent's requests in the parent's session, so go by the call.
+        if self._notify_in and (caller := subagent_id or self._callers.get(call["toolCallId"])):
+            params["sessionId"] = self._session_ids[caller]
         verdict = permission_requests.verdict_of(
             params, await self._request(permission_requests.PERMISSION, params)
         )
@@ -188,11 +242,15 @@ def _ending(turn: Turn) -> Json:
         raise Failure(f"The recorded run failed with {reason or 'no stop reason'}. {said}".strip())
     if reason not in _STOP_REASONS:
         reason = "cancelled" if facts.get("outcome") == "cancelled" else "end_turn"
+    return {"stopReason": reason, **_usage(turn)}
+
+
+def _usage(turn: Turn) -> Json:
     usage = {
         _USAGE[name]: n for name, n in vars(turn.usage).items() if name in _USAGE and n is not None
     }
     if not usage:
-        return {"stopReason": reason}
+        return {}
     usage = {"inputTokens": 0, "outputTokens": 0} | usage
     total = sum(usage.values()) - usage.get("thoughtTokens", 0)
-    return {"stopReason": reason, "usage": usage | {"totalTokens": total} | _NOT_SPENT}
+    return {"usage": usage | {"totalTokens": total} | _NOT_SPENT}

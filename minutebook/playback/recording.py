@@ -9,7 +9,7 @@ from heapq import merge
 from typing import NamedTuple
 
 from minutebook.api.events import EventRecord
-from minutebook.api.sessions import Message
+from minutebook.api.sessions import Message, SessionRow
 from minutebook.client.blocking import Client
 from minutebook.domain import bounded_json, errors
 from minutebook.domain import messages as p
@@ -31,13 +31,30 @@ _BESIDE = (
 )
 
 
+class Delegation(NamedTuple):
+    """A subagent starts a turn, or has `finished` one."""
+
+    subagent: SessionRow
+    call_id: str | None = None
+    finished: "Turn | None" = None
+
+
 class Step(NamedTuple):
-    """An `update` to send, or a request (`asked`) to make. With neither, it skips a pause."""
+    """An `update` or `delegation` to send, or a request (`asked`). With none, it skips a pause."""
 
     at: datetime
     version: int
     update: Json | None = None
     asked: EventRecord | None = None
+    delegation: Delegation | None = None
+    subagent_id: str = ""
+    """The subagent that takes the step, unless the session's own agent does."""
+
+    @property
+    def call_id(self) -> str | None:
+        """The id of the tool call that this step announces, if it announces one."""
+        update = self.update or {}
+        return update["toolCallId"] if update.get("sessionUpdate") == "tool_call" else None
 
 
 @dataclass
@@ -56,14 +73,20 @@ class Turn:
 
 
 class Recording:
-    def __init__(self, book: Client, session_id: str) -> None:
+    def __init__(self, book: Client, session_id: str, *, is_subagent: bool = False) -> None:
+        """A subagent's turns need no prompt, and what it copied from its parent is left out."""
         self.session = book.get_session(session_id)
         if self.session.erased:
             raise errors.SessionErased
         self.turns: list[Turn] = []
         self.answers: dict[str, EventRecord] = {}
         """The recorded answers, by interaction id."""
-        messages = list(book.transcript(session_id, at_version=self.session.version))
+        self.lineage: list[str] = []
+        """The ids of the session and of the ancestors that it was forked from."""
+        self.prompted: list[tuple[datetime, Turn | None]] = []
+        """The time of each prompt, with its turn. An abandoned prompt has no turn."""
+        recorded = book.transcript(session_id, at_version=self.session.version)
+        messages = [it for it in recorded if not (is_subagent and it.inherited)]
         events = sorted(self._events(book), key=lambda event: event.position)
         self._streamed = {(it.session_id, it.id) for it in messages if not it.abandoned}
         begun = {(it.stream_id, it.facts["message_id"]) for it in events if it.type in _CHUNKS}
@@ -74,16 +97,26 @@ class Recording:
         both: list[Sequence[Message | EventRecord]] = [messages, events]
         branch = ActiveBranchTracker()
         for each in merge(*both, key=lambda it: it.position):
+            if is_subagent and self._begins_turn(each):
+                start = Step(each.occurred_at, each.version)
+                self.turns.append(Turn(len(self.turns) + 1, each.version, steps=[start]))
             if isinstance(each, Message):
                 branch.message(each.id, each.run_id, abandoned=each.abandoned)
                 if not each.abandoned:
                     self._message(each)
+                if each.is_prompt:
+                    turn = None if each.abandoned else self.turns[-1]
+                    self.prompted.append((each.occurred_at, turn))
             elif each.type == e.Rewound.type:
                 branch.rewind(each.facts.get("to"))
             elif self.turns and branch.keeps(each.run_id):
                 self._event(self.turns[-1], each)
-        if not self.turns:
+        if not (self.turns or is_subagent):
             raise errors.InvalidArgument("The session has no prompt to play back.")
+
+    def _begins_turn(self, it: Message | EventRecord) -> bool:
+        starts_run = isinstance(it, EventRecord) and it.type == e.RunStarted.type
+        return not self.turns or (starts_run and bool(self.turns[-1].ending))
 
     def _events(self, book: Client) -> Iterator[EventRecord]:
         """Yield the events of the session and its fork ancestors, stopping at a deleted ancestor.
@@ -93,6 +126,7 @@ class Recording:
         row, last = self.session, self.session.version
         with suppress(errors.SessionNotFound):
             while True:
+                self.lineage.append(row.id)
                 yield from (it for it in book.events(row.id, types=_BESIDE) if it.version <= last)
                 if not (row.parent_id and row.forked_at_version):
                     return

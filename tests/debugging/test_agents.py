@@ -13,6 +13,7 @@ from tests.projections.entries import assistant, session_with, user
 from tests.runner.rig import AGENT, configure
 
 IT = {"harness": "it"}
+USED = {"type": "usage", "usage": {"input_tokens": 100, "output_tokens": 7}}
 FORM = json.dumps({"properties": {"size": {"type": "string", "enum": ["s", "l"]}}})
 
 
@@ -60,6 +61,29 @@ def test_a_playback_gives_the_same_session_and_executes_nothing(rig, taped):
     assert list(rig.folder.rglob("file")) == before
 
 
+def test_a_subagent_is_played_in_its_own_session_with_its_approval(rig):
+    run = rig.start("delegate touch proof", **IT)
+    rig.book.answer(rig.asked(run), "allow_once")
+    rig.answer_to(run)
+    rig.runner(harnesses={"team": {"command": playing(rig, run.session_id, "--at-once")}})
+
+    copy = rig.book.replay(run.session_id, harness="team").id
+    rig.book.answer(wait_until(lambda: next(rig.book.interactions(copy), None)), "allow_once")
+    wait_until(lambda: not rig.book.get_session(copy).run_id)
+
+    [helper], [played] = (
+        rig.book.sessions(parent_id=it, kinds=["subagent"]) for it in (run.session_id, copy)
+    )
+    assert rig.book.diff_sessions(run.session_id, copy).first == []
+    assert rig.book.diff_sessions(helper.id, played.id).first == []
+    assert (played.title, played.spawn_call_id, played.state) == ("Helper", "spawn", "completed")
+    assert (played.tool_call_count, helper.usage.output_tokens, played.usage.output_tokens) == (
+        1,
+        7,
+        0,
+    )
+
+
 def test_a_fork_is_played_from_its_own_turn(rig, taped):
     last = [it for it in rig.book.transcript(taped) if it.is_prompt][-1]
     assert rig.book.diff_sessions(taped, replayed(rig, taped, last.version)[0]).first == []
@@ -93,6 +117,11 @@ def test_an_imported_session_is_a_fixture_too(rig, tmp_path, sample):
     assert (found.right.state, found.first, found.differing_turns) == ("completed", [], 0)
     assert (found.left.usage.output_tokens > 0, found.right.usage.output_tokens) == (True, 0)
     assert found.right.usage.cost_usd == 0
+    recorded, played = (
+        sorted(it.tool_call_count for it in rig.book.sessions(parent_id=id_, kinds=["subagent"]))
+        for id_ in (source, copy)
+    )
+    assert played == recorded
 
 
 def test_it_keeps_the_recorded_pace_until_it_is_cancelled(rig):
@@ -169,5 +198,13 @@ def test_with_no_server_the_commands_run_their_agents_here(cli, book, home):
         cli("sessions", "diff", f"{session}@2", "--json").rows[0]["first"][0]["right"]
         == "Hello from afar."
     )
+    assert (
+        "1 different" in cli("replay", session, "--harness", "it", "--exit-code", status=1).output
+    )
+    same = session_with(book, user("Hi"), assistant("Hello from the model."), USED)
+    assert "No difference" in cli("replay", same, "--harness", "it", "--exit-code").output
+    assert "--detach" in cli("replay", same, "--exit-code", "--detach", status=1).errors
+    cli("sessions", "diff", session, same, "--exit-code", status=1)
+    cli("sessions", "diff", same, same, "--exit-code")
     then = cli("sessions", "list", "--at", "1h ago")
     assert (then.output, then.errors[:6]) == ("", "As of ")

@@ -16,6 +16,8 @@ from minutebook.cli.output import tables, terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
+_ExitCode = Annotated[bool, Option("--exit-code", help="Exit 1 if any turn differs.")]
+
 
 def diff(
     left: Annotated[str, Argument(metavar="ID[@N]", help="A session, now or at version N.")],
@@ -26,6 +28,7 @@ def diff(
             help="By default, the first session's latest version, or its parent if it has no @N.",
         ),
     ] = None,
+    exit_code: _ExitCode = False,
 ) -> None:
     """Compare two sessions, or two versions of one, turn by turn."""
     from minutebook.cli.debugging import render
@@ -43,6 +46,8 @@ def diff(
             one, other = parent, one
         found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
     tables.print_one(found, render.diff)
+    if exit_code and found.differing_turns:
+        raise Exit(1)
 
 
 def tree(session: SessionId) -> None:
@@ -82,19 +87,23 @@ def replay(
     effort: c.Effort = None,
     limit: c.Limits = None,
     detach: c.Detach = False,
+    exit_code: _ExitCode = False,
 ) -> None:
     """Fork a session, send its later prompts again, and print the diff. Exits 1 if a run fails."""
     import asyncio
 
     from minutebook.cli.debugging import follow_replay
 
+    if detach and exit_code:
+        raise errors.InvalidArgument("--exit-code needs the diff, so it cannot go with --detach.")
     chosen = c.choices(harness, workspace, mode, model, effort, limit)
     name, given = versioned(session, from_version)
     with client() as book:
         source = resolve(book, name)
     start = 1 if given is None else given
     said = None if prompt is None else c.text_or_stdin(prompt)
-    raise Exit(asyncio.run(follow_replay.replay(source, start, said, chosen, detach)))
+    replaying = follow_replay.replay(source, start, said, chosen, detach, exit_code=exit_code)
+    raise Exit(asyncio.run(replaying))
 
 
 def debug(
@@ -128,13 +137,13 @@ def playback(
     import asyncio
 
     from minutebook.playback.agent import Agent
-    from minutebook.playback.recording import Recording
+    from minutebook.playback.subagents import recording_with_subagents
 
     recording = None
     # A runner first starts the agent without a credential, only to learn its capabilities.
     if client_settings().run_token() != "":
         with client() as book:
-            recording = Recording(book, resolve(book, session))
+            recording = recording_with_subagents(book, resolve(book, session))
     agent = Agent(recording, 0 if at_once else speed, terminal.complain)
     asyncio.run(agent.serve())
     raise Exit(bool(agent.departures))

@@ -12,7 +12,13 @@ from minutebook.domain.runs.events import RunQueued
 
 
 async def replay(
-    source_id: str, version: int, prompt: str | None, chosen: dict[str, Any], detach: bool
+    source_id: str,
+    version: int,
+    prompt: str | None,
+    chosen: dict[str, Any],
+    detach: bool,
+    *,
+    exit_code: bool,
 ) -> int:
     """Run a replay and return the exit status. With --json, print only the diff from the source."""
     async with async_client() as book, AsyncExitStack() as exits:
@@ -39,8 +45,8 @@ async def replay(
             status = await Screen(book, row, queued.run_id, brief=True).follow(frames)
         if not options.json:
             terminal.say("")
-        tables.print_one(await book.diff_sessions(source_id, row.id), debug_render.diff)
-        return status
+        tables.print_one(found := await book.diff_sessions(source_id, row.id), debug_render.diff)
+        return status or int(exit_code and found.differing_turns > 0)
 
 
 async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:
