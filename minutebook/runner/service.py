@@ -37,10 +37,10 @@ class Runner:
         *,
         temporary: bool = False,
     ) -> None:
-        """A `temporary` runner claims only runs of the session given to `restrict_to`."""
+        """A `temporary` runner claims only runs of the sessions that it is given."""
         self.name = name
         self._temporary = temporary
-        self._only_session: str | None = None
+        self._only_sessions: tuple[str, ...] = ()
         self._book = book
         self._run_configs = run_configs
         self._relay = relay
@@ -55,8 +55,28 @@ class Runner:
         self._erasing = asyncio.Lock()
         self._draining = False
 
+    @property
+    def run_config(self) -> RunConfig:
+        return self._run_configs.latest()
+
     def restrict_to(self, session_id: str) -> None:
-        self._only_session = session_id
+        self._only_sessions = (session_id,)
+
+    def admit(self, session_id: str) -> None:
+        """Take the session's runs too, until it is dismissed."""
+        self._only_sessions += (session_id,)
+
+    async def dismiss(self, session_id: str) -> None:
+        """End the session's run, if it has one here, and wait until its agent has exited."""
+        async with self._claiming:  # A claim that is under way may be for this session.
+            self._only_sessions = tuple(it for it in self._only_sessions if it != session_id)
+        while tasks := self._tasks_of(session_id):
+            for task in tasks:
+                self._runs[task].fail(AgentFailed("runner_stopped", _STOPPED))
+            await asyncio.wait(tasks)
+        self._evict(session_id)
+        if self._background:
+            await asyncio.wait(self._background)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[asyncio.Task[None]]:
@@ -164,8 +184,10 @@ class Runner:
     async def _claim(self) -> None:
         """Claim runs, then wait for more. No lock is held while waiting, so reloads can proceed."""
         if self._temporary:  # Poll, since a long wait would keep this process from exiting.
-            if not (self._only_session and await self._take_a_run()):
-                await asyncio.sleep(0.1 if self._only_session else 0.05)
+            for session_id in self._only_sessions:
+                if not self._tasks_of(session_id):
+                    await self._take_a_run(session_id)
+            await asyncio.sleep(0.1 if self._only_sessions else 0.05)
             return
         queued = asyncio.create_task(self._book.claim_run(self.name, [], wait=True))
         try:
@@ -178,12 +200,14 @@ class Runner:
         finally:
             await cancel_and_wait(queued)
 
-    async def _take_a_run(self) -> bool:
+    async def _take_a_run(self, session_id: str | None = None) -> bool:
         async with self._claiming:
+            if session_id and session_id not in self._only_sessions:
+                return False
             if self._draining or not (pinned := self._run_configs.pin()):
                 return False
             try:
-                assignment = await self._ask_for_a_run(pinned.run_config)
+                assignment = await self._ask_for_a_run(pinned.run_config, session_id)
             except BaseException:
                 pinned.release()
                 raise
@@ -193,7 +217,9 @@ class Runner:
             pinned.release()
         return bool(assignment)
 
-    async def _ask_for_a_run(self, run_config: RunConfig) -> Assignment | None:
+    async def _ask_for_a_run(
+        self, run_config: RunConfig, session_id: str | None
+    ) -> Assignment | None:
         busy = [run.agent_session.probed.harness.name for run in self._runs.values()]
         free = [
             name
@@ -207,7 +233,7 @@ class Runner:
             free,
             places=run_config.folders.places,
             lease_seconds=run_config.settings.lease_seconds,
-            session_id=self._only_session,
+            session_id=session_id,
             wait=False,
         )
 

@@ -112,7 +112,7 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
 
 @asynccontextmanager
 async def temporary_runner(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
-    """Run a runner for one command. It takes only runs of the session given to `restrict_to`."""
+    """Run a runner for one command. It takes only runs of the sessions that it is given."""
     async with Process(settings, partial(_plan, book, True)).running() as process:
         yield process.get(RUNNER)
 
@@ -122,7 +122,8 @@ def _plan(
 ) -> list[Component]:
     client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
     agents = settings if temporary else plugins.with_harnesses(settings)
-    return [client, *components(agents, process, temporary=temporary, alone=not temporary)]
+    alone = not temporary or bool(settings.server)
+    return [client, *components(agents, process, temporary=temporary, alone=alone)]
 
 
 def _ready_harness(name: str) -> Capability[ReadyHarness]:

@@ -97,6 +97,11 @@ class Agent:
         """Whether the runner stopped the agent, as opposed to the agent failing."""
         return self._stopping is not None
 
+    @property
+    def last_words(self) -> str:
+        """The end of the process's standard error."""
+        return self._stderr.decode(errors="replace").strip()
+
     def renew_allowance(self) -> None:
         self._bytes = self._lines = self._strays = 0
 
@@ -129,10 +134,9 @@ class Agent:
         self._send({"id": request.id, "error": error})
 
     def failed(self, stop_reason: str, what: str) -> AgentFailed:
-        last_words = self._stderr.decode(errors="replace").strip()
-        return AgentFailed(stop_reason, f"The agent {what}.\n{last_words}".strip())
+        return AgentFailed(stop_reason, f"The agent {what}.\n{self.last_words}".strip())
 
-    async def hang_up(self, seconds: float) -> int | None:
+    async def hang_up(self, seconds: float | None) -> int | None:
         """Close stdin, give the agent `seconds` to exit, stop it, and return its exit status."""
         if process := self._process:
             cast(asyncio.StreamWriter, process.stdin).close()

@@ -20,6 +20,7 @@ from minutebook.runner.settings import HarnessSettings, McpServer, RunnerSetting
 from minutebook.runner.workspaces.session_folders import remove
 
 _NO_SERVER = "127.0.0.1:0"
+_SHELL = ["/bin/sh", "-c", '/bin/sh -c -- "$0" </dev/null >&2; exit $?']
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,38 @@ class Containment:
         return Contained(launch, [it.for_agent(name) for name, it in servers.items()], kind)
 
     @asynccontextmanager
-    async def trial(self, harness: HarnessSettings) -> AsyncIterator[Launch]:
-        """Yield a launch for a probe or check: an empty folder, no MCP server, no credential."""
+    async def trial(
+        self, harness: HarnessSettings, place: Place | None = None
+    ) -> AsyncIterator[Launch]:
+        """Yield a launch with no MCP server and no credential, in `place` or an empty folder."""
         own = real(Path(mkdtemp(prefix="minutebook-trial-")))
         try:
             (folder := own / "scratch").mkdir()
             agent_access.hand_over(own / "access", _NO_SERVER, "")
-            place = Place(folder, folder)
+            place = place or Place(folder, folder)
             yield (await to_thread(self.agent, harness, place, own, {}, read_only=False)).launch
         finally:
             await to_thread(remove, own)
+
+    @asynccontextmanager
+    async def shell(
+        self, harness: HarnessSettings, place: Place, script: str
+    ) -> AsyncIterator[Launch]:
+        """Yield a launch for an untrusted shell script, which writes only to standard error.
+
+        The script gets the harness's `PATH` and `read`, but not its variables or its login. It is
+        sandboxed even if the harness is not.
+        """
+        kind = harness.sandbox or self._settings.sandbox
+        plain = HarnessSettings(
+            command=_SHELL,
+            sandbox="auto" if kind == "none" else kind,
+            read=harness.read,
+            set_env={"PATH": harness.environment().get("PATH", os.defpath)},
+        )
+        # Add the script last, because the sandbox lets a command read the paths that it names.
+        async with self.trial(plain, place) as launch:
+            yield launch._replace(command=[*launch.command, script])
 
     def git(
         self,

@@ -26,6 +26,8 @@ from minutebook.runner.workspaces.session_folders import SessionFolders, remove
 _GIT_SECONDS = 300
 _REVISION = re.compile(r"[0-9a-f]{40,64}")
 _BRANCHES = "minutebook"
+DISPOSABLE = "minutebook-test"
+"""The workspace of sessions whose folder is thrown away. Only `minutebook test` offers it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Workspaces:
         self.sessions = SessionFolders(self._work)
         self._paths = {name: real(path) for name, path in settings.workspace_paths().items()}
         self._worktree_lock = asyncio.Lock()
+        self._disposable: dict[str, Path | None] = {}
         protected = Protected.of(settings)
         for key, given in settings.workspace_paths().items():
             if not (path := self._paths[key]).is_dir():
@@ -104,14 +107,32 @@ class Workspaces:
         self.places = {key: it.id or self._place(key) for key, it in settings.workspaces.items()}
         """An id for each workspace, since two runners may use one name for different folders."""
 
+    def offer_disposable(self) -> None:
+        self.places[DISPOSABLE] = DISPOSABLE
+
+    def assign_disposable(self, session_id: str, source: Path | None) -> None:
+        """Have the session work in a worktree of `source`, or else in an empty folder."""
+        self._disposable[session_id] = source
+
+    async def dispose(self, session_id: str, git: Git) -> None:
+        """Remove what the session has on disk: its worktree, its branch and its agent's files."""
+        source = self._disposable.pop(session_id, None)
+        try:
+            if source and (found := repository_of(source, git.containment.protected)):
+                async with self._worktree_lock:
+                    await _remove_worktree(git, found, self._top_of(source, session_id))
+        finally:
+            await asyncio.to_thread(self.sessions.erase, [session_id])
+
     async def place(self, workspace: str | None, session: SessionRow, git: Git) -> Place:
         """Prepare the session's folder. Its path is fixed, since agents key their state by path."""
         if not SESSION_ID.fullmatch(session.id):
             raise AgentFailed("workspace_failed", "The session's id cannot name a folder.")
-        if workspace is None:
+        is_disposable = session.id in self._disposable
+        named = None if workspace is None or is_disposable else self._paths[workspace]
+        if not (path := named or self._disposable.get(session.id)):
             return Place(folder := self.sessions.scratch(session.id), folder)
-        path = self._paths[workspace]
-        if not self._configured[workspace].worktree:
+        if workspace and not (is_disposable or self._configured[workspace].worktree):
             found = repository_of(path, git.containment.protected)
             # If the workspace is only a subfolder, hide the history: it reveals the other folders.
             if not found or found.top != path or found.common.is_relative_to(path):
@@ -129,10 +150,9 @@ class Workspaces:
         """Create or reuse the session's worktree. A fork starts at its parent's revision."""
         if not (found := repository_of(source, git.containment.protected)):
             raise AgentFailed("workspace_failed", f"{source} is not a git repository.")
-        digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
-        top = real(self._work) / "worktrees" / digest / session.id
+        top = self._top_of(source, session.id)
         top.mkdir(0o700, parents=True, exist_ok=True)
-        branch = f"{_BRANCHES}/{session.id[:13]}"
+        branch = _branch_of(session.id)
         if is_new := not any(top.iterdir()):
             await _add_worktree(git, found, top, branch, session.revision or "")
         # Ignore the worktree's .git file, which the agent may have pointed at another repository.
@@ -148,10 +168,18 @@ class Workspaces:
             raise
         return replace(whole, folder=top / source.relative_to(found.top))
 
+    def _top_of(self, source: Path, session_id: str) -> Path:
+        digest = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
+        return real(self._work) / "worktrees" / digest / session_id
+
     def _place(self, key: str) -> str:
         own_copies = self._configured[key].worktree and self._work
         where = f"{socket.gethostname()}\0{self._paths[key]}\0{own_copies}"
         return hashlib.sha256(os.fsencode(where)).hexdigest()[:32]
+
+
+def _branch_of(session_id: str) -> str:
+    return f"{_BRANCHES}/{session_id[:13]}"
 
 
 async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, revision: str) -> None:
@@ -164,6 +192,20 @@ async def _add_worktree(git: Git, found: Repository, top: Path, branch: str, rev
         where = ["-b", branch, str(top), revision if _REVISION.fullmatch(revision) else "HEAD"]
     add = ["worktree", "add", "--force", "--quiet", "--no-checkout"]
     await git.run(place, *options, *add, *where, read_only=False)
+
+
+async def _remove_worktree(git: Git, found: Repository, top: Path) -> None:
+    """Remove the worktree by hand, since `git worktree remove` trusts the files inside it."""
+    top.mkdir(0o700, parents=True, exist_ok=True)
+    place = Place(found.common, top, [found.common], [found.common])
+    options = [f"--git-dir={found.own}", "-c", f"core.hooksPath={os.devnull}"]
+    # The agent may have made its branch a symbolic reference to someone else's.
+    delete = ["update-ref", "--no-deref", "-d", f"refs/heads/{_branch_of(git.session_id)}"]
+    try:
+        await git.run(place, *options, *delete, read_only=False)
+    finally:
+        for folder in (*found.common.glob(f"worktrees/{git.session_id}*"), top):
+            await asyncio.to_thread(remove, folder)
 
 
 async def _check_out(git: Git, place: Place, branch: str) -> None:
