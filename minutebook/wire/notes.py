@@ -26,7 +26,7 @@ def key_name(first_epoch: str) -> str:
 
 
 def origin(first_epoch: str, epoch: str) -> str:
-    return f"{key_name(first_epoch)}/{epoch}"
+    return key_name(first_epoch) + ("" if epoch == first_epoch else f"/{epoch}")
 
 
 def origins(epochs: Mapping[int, str]) -> dict[str, int]:

@@ -34,7 +34,7 @@ class Verification:
         """Yield (events checked, total events), and raise at the first mismatch."""
         with self._database.peek() as tx:
             log = LeafChecker(tx, self._on_blob)
-            origins = {notes.origin(log.epochs.get(1, ""), e): n for n, e in log.epochs.items()}
+            origins = notes.origins(log.epochs)
             for checkpoint in self.checkpoints:
                 yield from self._advance(log, min(checkpoint.size, log.head))
                 self._compare(tx, checkpoint, origins)

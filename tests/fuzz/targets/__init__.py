@@ -13,6 +13,7 @@ from tests.fuzz.targets import (
     records,
     texts,
     transcripts,
+    witnesses,
 )
 
 TARGETS = {
@@ -39,6 +40,8 @@ TARGETS = {
     "mcp-cursor": places.mcp_cursor,
     "note": evidence.note,
     "public-key": evidence.public_key,
+    "cosignatures": witnesses.cosigned_note,
+    "witness-policy": witnesses.policy,
     "bundle": evidence.bundle,
     "acp": acp.overheard,
     "acp-stored": acp.stored,
