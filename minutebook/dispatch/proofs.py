@@ -15,7 +15,7 @@ from minutebook.store.proofs import anchors, checkpoints
 from minutebook.store.proofs.checkpoints import SignerState
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
-from minutebook.wire.notes import Checkpoint, PublicKey, follows_a_restore
+from minutebook.wire.notes import Checkpoint, PublicKey
 
 
 class Proofs:
@@ -111,7 +111,7 @@ class Proofs:
         origin, size, root = Checkpoint.verified(state.note, [key])
         return p.SignedCheckpoint(
             note=anchors.cosigned(database, state.note, size) if known else state.note,
-            public_key=str(key.named(origin) if follows_a_restore(origin) else key),
+            public_key=state.public_key,
             origin=origin,
             size=size,
             root=b64encode(root).decode(),

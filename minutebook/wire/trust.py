@@ -84,10 +84,12 @@ class Trust:
         """
         if self.policy.needs_witnesses and origin not in {key.name for key in self.log_keys}:
             why = "which none of your keys is named after, so no cosignature of it counts"
-            if follows_a_restore(origin):
+            own = [it for it in self.log_keys if origin.startswith(it.for_every_epoch().name)]
+            if own and follows_a_restore(origin):
                 why = (
                     "which began with a restore or a recovery. Witnesses do not compare a new "
-                    "origin with the old one, so the log may have been rewritten. To accept the "
-                    "restore, also trust the key that 'minutebook audit key' now prints"
+                    "origin with the old one, so the log may have been rewritten. Once the "
+                    f"operator has accounted for it, accept it with --key {own[0].named(origin)}"
+                    " besides your other options"
                 )
             raise CheckpointUntrusted(problem=f"has the origin {origin}, {why}")

@@ -162,9 +162,9 @@ def test_a_restore_verifies_only_once_the_auditor_has_accepted_it(cli, log, tmp_
     assert "began with a restore" in log.verify(status=1).errors
 
     new_key = log.tell()
-    assert log.grow(1).public_key == new_key != log.key
+    assert log.grow(1).public_key == log.key != new_key
     cli("audit", "bundle", log.session, "-o", bundle := tmp_path / "bundle")
-    assert "began with a restore" in log.verify(status=1).errors
+    assert f"accept it with --key {new_key} " in log.verify(status=1).errors
     assert (
         "began with a restore" in cli("audit", "verify-bundle", bundle, *log.trust, status=1).errors
     )

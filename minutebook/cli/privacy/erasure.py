@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from minutebook.cli import common
 from minutebook.cli.abbreviations import AnyId, completed, widest_owner
@@ -20,6 +20,7 @@ from minutebook.cli.common import (
     resolve_owner,
 )
 from minutebook.cli.output import terminal
+from minutebook.cli.trust_options import trust_of, with_trust
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -131,16 +132,16 @@ def receipt(erasure_id: AnyId) -> None:
         print_erasure(book.erasure(completed(erasure_id, known, errors.ErasureNotFound)))
 
 
+@with_trust
 def verify_receipt(
+    context: Context,
     file: Annotated[Path, Argument(metavar="FILE", help="A receipt as --json printed it.")],
-    keys: Annotated[list[str], Option("--key", metavar="KEY", help="A public key, or its file.")],
 ) -> None:
     """Check an erasure's or a purge's receipt with only the public key."""
     from pydantic import TypeAdapter
 
     from minutebook.api.erasure import Erasure
     from minutebook.api.secrets import Purge
-    from minutebook.cli.audit import public_keys
     from minutebook.cli.privacy.secrets import print_purge
 
     try:
@@ -150,9 +151,9 @@ def verify_receipt(
     except ValueError:
         raise errors.InvalidArgument(f"{file} is not an erasure as --json prints it.") from None
     if isinstance(given, Purge):
-        print_purge(given.verified(public_keys(keys)), verified=True)
+        print_purge(given.verified(trust_of(context)), verified=True)
     else:
-        print_erasure(given.verified(public_keys(keys)), verified=True)
+        print_erasure(given.verified(trust_of(context)), verified=True)
 
 
 @holds.command()
