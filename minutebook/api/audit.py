@@ -127,19 +127,39 @@ class VerifiedLog(Model):
     """The number of events whose content was removed by a recorded erasure."""
 
 
-class GetEvidence(Model):
+class BeginBundle(Model):
     session_id: Name
-    format: Count = 1
-    """The bundle's format, which must be 2."""
     withhold: Annotated[list[Name], at_most(limits.WITHHELD_MESSAGES)] = []
-    """The messages whose content to leave out, each as VERSION or, in a fork, as ID@VERSION."""
+    """The messages whose content to leave out, each as VERSION or as ID@VERSION."""
     at_version: Count | None = None
-    """The last version to include. By default it is the session's latest."""
+    """The last version to include. By default it is the session's latest. A bundle that stops at
+    an earlier version only lists the subagents.
+    """
     since: Instant | None = None
     """Bounds on the messages' times: since is included and until is not. If any of the history is
     outside them, all content is withheld except that of the messages between them.
     """
     until: Instant | None = None
+    subagents: bool | None = None
+    """If false, the bundle only lists the session's subagents. By default it holds them."""
+
+
+class BegunBundle(Model):
+    statement: bytes
+    """The JSON document that says what the bundle must hold. Pass it to GetEvidence."""
+
+
+class GetEvidence(BeginBundle):
+    format: Count = 1
+    """The bundle's format, which must be 2."""
+    statement: Annotated[bytes, at_most(limits.STATEMENT_BYTES)] = b""
+    """What BeginBundle returned. Without it, this call begins the bundle, from the other fields."""
+
+
+class SignedStatement(Model):
+    text: bytes
+    event: ProvenEvent
+    """The bundle.stated event, which has the SHA-256 of `text`."""
 
 
 class EvidenceStream(Model):
@@ -161,9 +181,10 @@ class EvidenceStream(Model):
 class Evidence(Model):
     checkpoint: SignedCheckpoint
     streams: list[EvidenceStream] = []
-    """The session, then each ancestor up to the version that was forked."""
+    """The session, then each ancestor up to the version that was forked, and then the subagents."""
     unsigned_versions: int = 0
-    """How many of the session's newest events are left out, as no checkpoint covers them."""
+    """It is always 0, because the checkpoint covers every version in the statement."""
+    statement: SignedStatement
 
 
 class ListEvidence(Model):
@@ -246,12 +267,24 @@ VERIFY_LOG = AUDIT.method(
     client=BY_HAND,
 )
 
+BEGIN_BUNDLE = AUDIT.method(
+    BeginBundle,
+    BegunBundle,
+    POST("/sessions/{session_id}/bundles"),
+    doc="Begins the export of a bundle. It lists the session, its ancestors and its subagents, "
+    "each with its last version, and records the hash of that statement in the log.",
+    access=EXPORT,
+    target="session_id",
+    client=ClientCall(),
+)
+
 GET_EVIDENCE = AUDIT.method(
     GetEvidence,
     Evidence,
     GET("/sessions/{session_id}/evidence"),
-    doc="Begins the export of a bundle. It returns a checkpoint, and says how many versions "
-    "of the session and of each ancestor that checkpoint covers.",
+    doc="Returns a checkpoint that covers a bundle's statement, and the events that account for "
+    "missing content. If it fails with `not_signed_yet`, call it again. If it fails with "
+    "`version_conflict`, begin the bundle again.",
     access=EXPORT,
     target="session_id",
     client=BY_HAND,

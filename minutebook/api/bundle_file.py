@@ -5,7 +5,7 @@ from typing import Final, Literal
 
 import orjson
 
-from minutebook.api.audit import EvidenceChunk, EvidenceStream, ProvenEvent
+from minutebook.api.audit import EvidenceChunk, EvidenceStream, ProvenEvent, SignedStatement
 from minutebook.domain.values import Model
 
 FORMAT: Final = 2
@@ -18,10 +18,58 @@ class Opening(Model):
     checkpoint: str
 
 
+class StatedStream(Model):
+    stream_id: str
+    version: int
+    """The last version in the bundle."""
+    later_versions: int = 0
+    """How many more versions the session had, if the exporter asked for an earlier one."""
+    subagent_of: str | None = None
+    withheld: list[int] = []
+
+
+class LeftOut(Model):
+    """A subagent that the bundle does not hold."""
+
+    stream_id: str
+    subagent_of: str
+    reason: Literal["deleted", "not_asked"]
+
+
+class Statement(Model):
+    """What a bundle must hold. A `bundle.stated` event puts its hash under the checkpoint."""
+
+    session_id: str
+    streams: list[StatedStream]
+    """The session, its ancestors from the nearest, and then its subagents, depth first."""
+    left_out: list[LeftOut] = []
+
+    @property
+    def events(self) -> int:
+        return sum(it.version for it in self.streams)
+
+    @property
+    def reasons_left_out(self) -> dict[str, str]:
+        return {it.stream_id: it.reason for it in self.left_out}
+
+    @property
+    def ancestors(self) -> list[str]:
+        return [it.stream_id for it in self.streams[1:] if not it.subagent_of]
+
+    @property
+    def subagents(self) -> list[str]:
+        return [it.stream_id for it in self.streams if it.subagent_of]
+
+    @property
+    def withheld(self) -> list[str]:
+        return [f"{it.stream_id}@{version}" for it in self.streams for version in it.withheld]
+
+
 class Line(Model):
     """One line of a bundle. Exactly one field is set."""
 
     bundle: Opening | None = None
+    statement: SignedStatement | None = None
     stream: EvidenceStream | None = None
     attestation: ProvenEvent | None = None
     event: ProvenEvent | None = None

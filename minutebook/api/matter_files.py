@@ -33,6 +33,8 @@ class Totals(Model):
     withheld_messages: int = 0
     destroyed_sessions: int = 0
     """The number of deleted sessions that nothing has kept. `sessions` leaves them out."""
+    unanchored_bundles: int = 0
+    """The number of bundles whose checkpoint a witness or another anchor had not accepted."""
 
 
 class Manifest(Model):

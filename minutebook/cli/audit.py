@@ -1,19 +1,19 @@
 """`minutebook audit`: checkpoints, verification and bundles."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
-from minutebook.cli import anchors
-from minutebook.cli.common import SessionId, client, group, options, resolve
+from minutebook.cli import anchors, bundles
+from minutebook.cli.common import client, group, options
 from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
 from minutebook.cli.trust_options import public_keys as public_keys
 from minutebook.cli.trust_options import trust_of, unwrapped, with_trust
+from minutebook.cli.verification_failures import failure_as_json
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -147,89 +147,9 @@ def verify(
     terminal.report({**row, "caveats": caveats}, "\n".join(lines + caveats))
 
 
-@app.command()
-def bundle(
-    session_id: SessionId,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="The file to create; ID.bundle by default."),
-    ] = None,
-    withhold: Annotated[
-        list[str] | None,
-        Option(
-            metavar="[ID@]VERSION",
-            help="Include this message's proof but not its content. May be repeated.",
-        ),
-    ] = None,
-) -> None:
-    """Export a session's events, content, blobs and proofs, for checking offline."""
-    with client() as book:
-        session_id = resolve(book, session_id)
-        path = output or Path(f"{session_id}.bundle")
-        done = book.export_bundle(session_id, path, withhold=withhold or ())
-    lines = [
-        f"{path} has {counted(done.events, 'event')}, up to version {done.version:,}.",
-        "The session is erased, so the bundle holds none of its own content."
-        if done.session_id in done.erased_streams
-        else "The bundle holds the session's content in clear. A later erasure will not remove it.",
-    ]
-    if shown := set(done.ancestors) - set(done.erased_streams):
-        lines.append(
-            f"The bundle holds the content of {counted(len(shown), 'ancestor')}, up to the fork."
-        )
-    lines += _withheld(done.withheld)
-    if done.unsigned_versions:
-        lines.append(
-            f"Left out because not signed yet: {counted(done.unsigned_versions, 'event')}."
-        )
-    terminal.report({"path": str(path), **done._asdict()}, "\n".join(lines))
-
-
-@app.command("verify-bundle")
-@with_trust
-def verify_bundle(
-    context: Context,
-    file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'audit bundle'.")],
-) -> None:
-    """Check a bundle with only the public key: no server, database or home."""
-    from minutebook.store.proofs.bundle_check import check_bundle
-
-    with failure_as_json(), file.open("rb") as opened:
-        done = check_bundle(opened, trust_of(context))
-    lines = [
-        f"Verified session {done.session_id} up to version {done.version:,}: "
-        f"{counted(done.events, 'event')} and {counted(done.blobs, 'blob')}, "
-        f"with {counted(len(done.ancestors), 'ancestor')}.",
-        f"These events are in the log {done.origin} at size {done.tree_size:,}.",
-        *done.verdict.sentences(),
-        *(f"The content of {stream_id} was erased." for stream_id in done.erased_streams),
-        *_withheld(done.withheld),
-    ]
-    if done.attested_events:
-        lines.append(
-            f"The content of {counted(done.attested_events, 'event')} was not hashed into the log "
-            f"when it was recorded. The log proves what the server held by {done.attested_at}, but "
-            "not that the content was unchanged before then."
-        )
-    lines.append("A bundle cannot show that the session has no later version.")
-    row = {name: value for name, value in done._asdict().items() if name != "verdict"}
-    terminal.report({"ok": True, **row, **done.verdict.as_json()}, "\n".join(lines))
-
-
-def _withheld(events: list[str]) -> list[str]:
-    short = ", ".join(f"{it[:8]}@{it.rpartition('@')[2]}" for it in events)
-    return [f"Content is withheld at {short}."] if events else []
-
-
-@contextmanager
-def failure_as_json() -> Iterator[None]:
-    try:
-        yield
-    except (errors.VerificationFailed, errors.CheckpointUntrusted, errors.LogWentBack) as error:
-        if options.json:
-            facts = {k: v if k == "problem" else int(v) for k, v in error.details.items()}
-            terminal.print_json({"ok": False, "code": error.code, **facts})
-        raise
+app.command()(bundles.bundle)
+app.command()(bundles.verify_bundle)
+app.command()(bundles.show_bundle)
 
 
 def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:

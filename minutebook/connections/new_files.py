@@ -2,9 +2,33 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from minutebook.domain import errors
+
+
+def check_new(target: Path) -> None:
+    if os.path.lexists(target) or not target.parent.is_dir():
+        raise errors.InvalidArgument(
+            f"{target} already exists, or its folder does not. "
+            "Name a new file in an existing folder."
+        )
+
+
+@contextmanager
+def created_whole(target: Path, *, during: str) -> Iterator[BinaryIO]:
+    """Opens a new file that only this user can read. It appears only if all goes well."""
+    check_new(target)
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".draft-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+        publish(Path(draft), target, during=during)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def publish(draft: Path, target: Path, *, during: str) -> None:

@@ -15,6 +15,7 @@ _MODULES = (
         "privacy.retention",
         "privacy.matters",
         "attestation",
+        "bundle_statements",
         "session.reparse",
         "secrets.events",
         "spend.budgets",

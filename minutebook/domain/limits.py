@@ -239,14 +239,18 @@ OTLP_REWRITE_MESSAGES = Limit(
 
 # Checkpoints and bundles.
 NOTE_BYTES = Limit("note_bytes", 128 * KIB, "A signed checkpoint", "`checkpoint_untrusted`")
-BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 2 * MIB, "A bundle's line", "`verification_failed`")
+BUNDLE_LINE_BYTES = Limit("bundle_line_bytes", 16 * MIB, "A bundle's line", "`verification_failed`")
+BUNDLE_SESSIONS = Limit("bundle_sessions", 10_000, "Sessions that a bundle holds or lists")
+STATEMENT_BYTES = Limit(
+    "statement_bytes", 8 * MIB, "A bundle's statement of its sessions and withheld versions"
+)
 WITHHELD_MESSAGES = Limit(
     "withheld_messages", 256, "Messages that a request withholds from a bundle"
 )
 MATTER_SESSIONS = Limit("matter_sessions", 50_000, "Sessions in one legal matter")
 MANIFEST_BYTES = Limit("manifest_bytes", 64 * MIB, "A matter's manifest", "`verification_failed`")
 SIGNATURE_SECONDS = Limit(
-    "signature_seconds", 300, "A matter's wait for a checkpoint", "`not_signed_yet`"
+    "signature_seconds", 300, "An export's wait for a checkpoint", "`not_signed_yet`"
 )
 VERIFIED_EVENTS = Limit(
     "verified_events", 2_000_000, "Events in a log that a gateway verifies on request"

@@ -36,38 +36,39 @@ def move_a_byte_into_the_salt(event):
     event.update(salt=encoded(salt + content[:1]), content=encoded(content[1:]))
 
 
-# A fork's bundle: opening, stream, event; the parent's stream, 2 events, 2 chunks, 3 events.
+# The opening, the statement, the fork's stream and event; the parent's stream, 2 events, 2 chunks
+# and 3 events.
 TAMPERING = {
     "another session": lambda lines: lines[0]["bundle"].update(session_id="other"),
     "another format": lambda lines: lines[0]["bundle"].update(format=1),
-    "a key": lambda lines: lines[3]["stream"].update(key=OTHER_BYTES),
-    "a false erasure": lambda lines: lines[3]["stream"].update(destroyed=lines[4]["event"]),
-    "a false redaction": lambda lines: lines[3]["stream"].update(redactions=[lines[4]["event"]]),
-    "a false attestation": lambda lines: lines.insert(8, {"attestation": lines[4]["event"]}),
-    "withheld but shown": lambda lines: lines[3]["stream"].update(withheld=[3]),
-    "withheld past the end": lambda lines: lines[3]["stream"].update(withheld=[6]),
-    "an envelope": lambda lines: lines[8]["event"].update(envelope=lines[9]["event"]["envelope"]),
-    "a time": lambda lines: lines[8]["event"].update(recorded_micros=1),
-    "a huge time": lambda lines: lines[8]["event"].update(recorded_micros=10**30),
-    "an epoch": lambda lines: lines[8]["event"].update(epoch="zz"),
-    "content": lambda lines: lines[8]["event"].update(content=OTHER_BYTES),
-    "another event's content": lambda lines: lines[8]["event"].update(
-        content=lines[9]["event"]["content"], salt=lines[9]["event"]["salt"]
+    "a key": lambda lines: lines[4]["stream"].update(key=OTHER_BYTES),
+    "a false erasure": lambda lines: lines[4]["stream"].update(destroyed=lines[5]["event"]),
+    "a false redaction": lambda lines: lines[4]["stream"].update(redactions=[lines[5]["event"]]),
+    "a false attestation": lambda lines: lines.insert(9, {"attestation": lines[5]["event"]}),
+    "withheld but shown": lambda lines: lines[4]["stream"].update(withheld=[3]),
+    "withheld past the end": lambda lines: lines[4]["stream"].update(withheld=[6]),
+    "an envelope": lambda lines: lines[9]["event"].update(envelope=lines[10]["event"]["envelope"]),
+    "a time": lambda lines: lines[9]["event"].update(recorded_micros=1),
+    "a huge time": lambda lines: lines[9]["event"].update(recorded_micros=10**30),
+    "an epoch": lambda lines: lines[9]["event"].update(epoch="zz"),
+    "content": lambda lines: lines[9]["event"].update(content=OTHER_BYTES),
+    "another event's content": lambda lines: lines[9]["event"].update(
+        content=lines[10]["event"]["content"], salt=lines[10]["event"]["salt"]
     ),
-    "a salt": lambda lines: lines[8]["event"].update(salt=lines[9]["event"]["salt"]),
-    "a longer salt": lambda lines: move_a_byte_into_the_salt(lines[8]["event"]),
-    "no salt": lambda lines: lines[8]["event"].pop("salt"),
-    "no content": lambda lines: lines[8]["event"].pop("content"),
-    "no content or digest": lambda lines: lines[8]["event"].update(
+    "a salt": lambda lines: lines[9]["event"].update(salt=lines[10]["event"]["salt"]),
+    "a longer salt": lambda lines: move_a_byte_into_the_salt(lines[9]["event"]),
+    "no salt": lambda lines: lines[9]["event"].pop("salt"),
+    "no content": lambda lines: lines[9]["event"].pop("content"),
+    "no content or digest": lambda lines: lines[9]["event"].update(
         content=None, content_digest=None
     ),
-    "a proof": lambda lines: lines[8]["event"]["hashes"].reverse(),
-    "a blob": lambda lines: lines[7]["chunk"].update(data=OTHER_BYTES),
-    "no chunk": lambda lines: lines.pop(6),
-    "no version": lambda lines: lines.pop(8),
-    "swapped versions": lambda lines: lines.insert(8, lines.pop(9)),
+    "a proof": lambda lines: lines[9]["event"]["hashes"].reverse(),
+    "a blob": lambda lines: lines[8]["chunk"].update(data=OTHER_BYTES),
+    "no chunk": lambda lines: lines.pop(7),
+    "no version": lambda lines: lines.pop(9),
+    "swapped versions": lambda lines: lines.insert(9, lines.pop(10)),
     "a cut file": lambda lines: lines.pop(),
-    "a shorter prefix": lambda lines: (lines.pop(), lines[3]["stream"].update(version=4)),
+    "a shorter prefix": lambda lines: (lines.pop(), lines[4]["stream"].update(version=4)),
     "no ancestor": lambda lines: [lines.pop() for _ in range(8)],
     "an added event": lambda lines: lines.append(lines[-1]),
     "nothing": lambda lines: lines.clear(),
@@ -164,6 +165,7 @@ def test_an_ancestor_whose_key_is_destroyed_comes_with_the_event_that_says_so(
     assert (report["events"], report["erased_streams"]) == (6, [history.session])
 
 
+@pytest.mark.usefixtures("bundle")  # Its statement is signed, so the signer does not refuse first.
 def test_missing_content_fails_the_export_which_leaves_no_file(cli, history, admin, tmp_path):
     (out := tmp_path / "out").mkdir()
     for rows in ("blob_chunks WHERE number = 1", "contents WHERE position = 5"):
@@ -319,6 +321,7 @@ def test_a_bundle_of_the_first_format_still_verifies_and_is_still_checked(cli, t
         (4, "stream", {"key": OTHER_BYTES}),
         (4, "stream", {"key": None}),
         (4, "stream", {"redactions": []}),
+        (4, "stream", {"withheld": [2]}),
         (6, "event", {"sealed": OTHER_BYTES}),
         (6, "event", {"sealed": None}),
         (6, "event", {"content": OTHER_BYTES}),

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
-from minutebook.cli.audit import failure_as_json
 from minutebook.cli.common import client, resolve_owner
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
 from minutebook.cli.privacy.erasure import exact_labels
 from minutebook.cli.trust_options import trust_of, with_trust
+from minutebook.cli.verification_failures import failure_as_json
 from minutebook.domain import errors
 
 if TYPE_CHECKING:
@@ -77,6 +77,11 @@ def export(folder: Path, given: MatterOptions, owner: str | None) -> None:
     lines = [f"Exported {_contents(manifest)}.", *_dates(manifest)]
     if not manifest.totals.sessions:
         lines.append("No session meets every criterion. Check their spelling, and a label's case.")
+    if unanchored := manifest.totals.unanchored_bundles:
+        lines.append(
+            f"An anchor did not accept the checkpoint of {counted(unanchored, 'bundle')}, so a "
+            "verifier may refuse the folder. 'minutebook audit anchors' says why."
+        )
     if left_out:
         ids = ", ".join(it[: terminal.SHORT_ID] for it in left_out[:_LISTED_IDS])
         lines.append(

@@ -1,10 +1,11 @@
 """The client's methods for checkpoints, proofs and bundles."""
 
 import os
-import tempfile
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ import orjson
 
 from minutebook.api import audit as p
 from minutebook.api.audit import GET_EVIDENCE, GET_EVIDENCE_CHUNK, LIST_EVIDENCE, VERIFY_LOG
-from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, blobs_named
+from minutebook.api.bundle_file import FORMAT, Carried, Line, Opening, Statement, blobs_named
 from minutebook.client.handwritten.base import Calls
-from minutebook.connections.new_files import publish
+from minutebook.client.signing_wait import once_signed
+from minutebook.connections.new_files import check_new, created_whole
 from minutebook.domain import errors
 from minutebook.wire.envelope import COMMITMENT
 
@@ -24,14 +26,20 @@ class Exported(NamedTuple):
     events: int
     ancestors: list[str]
     erased_streams: list[str]
-    """The ids of the exported sessions, ancestors included, whose content was erased."""
+    """The ids of the exported sessions, of any relation, whose content was erased."""
     tree_size: int
     unsigned_versions: int
+    """It is always 0, because the export waits for a checkpoint that covers every version."""
     withheld: list[str]
     """The events that the bundle proves but whose content it omits, each as `ID@VERSION`."""
     session_id: str
     purged: list[str]
     """The events, and the messages that they are part of, from which a secret was purged."""
+    subagents: list[str]
+    left_out: dict[str, str]
+    """The subagents that the bundle only lists, each with `deleted` or `not_asked`."""
+    missing_anchors: list[str]
+    """The witnesses and other anchors that had not accepted the bundle's checkpoint in time."""
 
 
 class AuditCalls(Calls):
@@ -51,53 +59,69 @@ class AuditCalls(Calls):
         at_version: int | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        subagents: bool = True,
+        begun: p.BegunBundle | None = None,
+        on_wait: Callable[[str], object] | None = None,
     ) -> Exported:
         """Write a session's evidence bundle to a new file of mode 0600, never overwriting one.
 
-        The bundle contains no key. `withhold` lists the messages whose content is left out, each
-        as a version or as `ID@VERSION`. With `since` or `until`, content from outside those times
-        is left out too, with whatever may quote it.
+        The bundle holds the session's subagents, and no key. `withhold` lists the messages whose
+        content is left out, each as a version or as `ID@VERSION`. With `since` or `until`, content
+        from outside those times is left out too, with whatever may quote it.
+
+        A gateway that cannot sign makes this wait for the next checkpoint, and `on_wait` is told
+        so. To wait only once for many bundles, call `begin_bundle` for each with the same options,
+        and then pass each result as `begun`.
         """
-        target = Path(path)
-        if os.path.lexists(target) or not target.parent.is_dir():
-            raise errors.InvalidArgument(
-                f"{target} already exists, or its folder does not. "
-                "Name a new file in an existing folder."
-            )
+        check_new(target := Path(path))
         named = [withhold] if isinstance(withhold, str) else list(map(str, withhold))
-        bounds = {"at_version": at_version, "since": since, "until": until}
-        evidence = await self._call(
-            GET_EVIDENCE, session_id=session_id, format=FORMAT, withhold=named, **bounds
+        asked = {"withhold": named, "subagents": subagents, "at_version": at_version}
+        bounds = {"since": since, "until": until}
+        begin = partial(self._call, p.BEGIN_BUNDLE, session_id=session_id, **asked, **bounds)
+        # A redaction, an erasure or a subagent's delete outdates a statement, so try a second one.
+        begun = begun or await begin()
+        with suppress(errors.VersionConflict, errors.SessionNotFound, errors.StoreCorrupt):
+            return await self._write_bundle(target, begun.statement, on_wait)
+        return await self._write_bundle(target, (await begin()).statement, on_wait)
+
+    async def _write_bundle(
+        self, target: Path, text: bytes, on_wait: Callable[[str], object] | None
+    ) -> Exported:
+        statement = Statement.model_validate_json(text)
+        session_id, subagents = statement.session_id, set(statement.subagents)
+        ask = partial(
+            self._call, GET_EVIDENCE, session_id=session_id, format=FORMAT, statement=text
         )
-        signed, streams = evidence.checkpoint, evidence.streams
-        session_id = streams[0].stream_id  # The caller may have given the agent's own id.
+        evidence = await once_signed(ask, on_wait)
+        signed, purged = evidence.checkpoint, set[str]()
         opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
-        purged: set[str] = set()
-        descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".bundle-")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(Line(bundle=opening).encoded())
-                for stream in streams:
-                    masked = _masked_versions(stream)
-                    async for line in self._evidence(session_id, stream, signed.size):
-                        file.write(line.encoded())
-                        if masked and line.event and line.event.content is None:
-                            purged.update(_purged_in(line.event, masked))
-                file.flush()
-                await to_thread(os.fsync, descriptor)
-            publish(Path(draft), target, during="export")
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        with created_whole(target, during="export") as file:
+            file.write(
+                Line(bundle=opening).encoded() + Line(statement=evidence.statement).encoded()
+            )
+            for stream in evidence.streams:
+                # A subagent is read in its own name, so the audit log records its export too.
+                reader_of = stream.stream_id if stream.stream_id in subagents else session_id
+                masked = _masked_versions(stream)
+                async for line in self._evidence(reader_of, stream, signed.size):
+                    file.write(line.encoded())
+                    if masked and line.event and line.event.content is None:
+                        purged.update(_purged_in(line.event, masked))
+            file.flush()
+            await to_thread(os.fsync, file.fileno())
         return Exported(
-            version=streams[0].version,
-            events=sum(stream.version for stream in streams),
-            ancestors=[stream.stream_id for stream in streams[1:]],
-            erased_streams=[stream.stream_id for stream in streams if stream.destroyed],
+            version=statement.streams[0].version,
+            events=statement.events,
+            ancestors=statement.ancestors,
+            erased_streams=[stream.stream_id for stream in evidence.streams if stream.destroyed],
             tree_size=signed.size,
-            unsigned_versions=evidence.unsigned_versions,
-            withheld=[f"{it.stream_id}@{version}" for it in streams for version in it.withheld],
+            unsigned_versions=0,
+            withheld=statement.withheld,
             session_id=session_id,
             purged=sorted(purged),
+            subagents=statement.subagents,
+            left_out=statement.reasons_left_out,
+            missing_anchors=signed.missing_anchors,
         )
 
     async def _evidence(

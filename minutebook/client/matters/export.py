@@ -1,21 +1,20 @@
 """Writes a selected matter, a session at a time and a page of messages at a time."""
 
-import asyncio
 import secrets
 import shutil
-import time
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
 from datetime import tzinfo
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import orjson
 
 from minutebook.api import matter_files as files
+from minutebook.api.audit import BegunBundle
 from minutebook.api.matter_files import Criteria, Manifest, Totals
 from minutebook.api.matters import Matter, MatterSession
 from minutebook.api.paging import every_page
@@ -25,6 +24,7 @@ from minutebook.client.matters.folder import created
 from minutebook.client.matters.pages import Pages
 from minutebook.client.matters.records import SessionRecord, Shown, Withheld
 from minutebook.client.matters.replaced_messages import ReplacedMessages
+from minutebook.client.signing_wait import once_signed
 from minutebook.domain import errors, limits
 from minutebook.domain.privacy.matters import Period
 from minutebook.domain.values import headline
@@ -32,9 +32,7 @@ from minutebook.domain.values import headline
 if TYPE_CHECKING:
     from minutebook.client.asynchronous import AsyncClient
 
-T = TypeVar("T")
 _PAGES = "sessions"
-_POLL_SECONDS = 1
 
 
 class MatterExport:
@@ -44,10 +42,13 @@ class MatterExport:
         self._criteria = criteria
         self._period = Period(criteria.since, criteria.until)
         self._pages = Pages(criteria, zone)
+        self._begun: dict[str, BegunBundle] = {}
+        self._unanchored_bundles = 0
 
     async def write(self, matter: Matter, progress: Callable[[int, int], object]) -> Manifest:
         for name in (_PAGES, files.BUNDLES, side_files.FOLDER):
             (self._folder / name).mkdir(mode=0o700)
+        await self._begin_bundles(matter)
         records = []
         with ExitStack() as exits:
             self._messages = exits.enter_context(created(self._folder / "messages.jsonl"))
@@ -62,6 +63,7 @@ class MatterExport:
             messages=sum(it.messages for it in records),
             withheld_messages=sum(it.withheld_messages for it in records),
             destroyed_sessions=destroyed,
+            unanchored_bundles=self._unanchored_bundles,
         )
         me = (await self._book.identity()).principal
         with created(self._folder / "sessions.jsonl") as file:
@@ -80,6 +82,15 @@ class MatterExport:
         await self._sign(manifest)
         return manifest
 
+    async def _begin_bundles(self, matter: Matter) -> None:
+        """Has every statement recorded first, so that one checkpoint can cover them all."""
+        since, until = self._period
+        for it in (it for it in matter.sessions if it.readable):
+            with suppress(errors.SessionNotFound):  # It was deleted after it was selected.
+                self._begun[it.id] = await self._book.begin_bundle(
+                    it.id, at_version=it.version, since=since, until=until, subagents=False
+                )
+
     def _hashes(self) -> dict[str, str]:
         return {
             it: files.sha256_of(self._folder / it) for it in sorted(files.files_in(self._folder))
@@ -87,7 +98,7 @@ class MatterExport:
 
     async def _sign(self, manifest: Manifest) -> None:
         data = manifest.model_dump_json(indent=2).encode() + b"\n"
-        signature = await _once_signed(partial(self._book.sign_matter, sha256(data).hexdigest()))
+        signature = await once_signed(partial(self._book.sign_matter, sha256(data).hexdigest()))
         with created(self._folder / files.MANIFEST) as file:
             file.write(data)
         with created(self._folder / files.SIGNATURE) as file:
@@ -123,11 +134,16 @@ class MatterExport:
 
     async def _read_into(self, record: SessionRecord, page: Path, bundle: Path) -> None:
         id_, version, (since, until) = record.session_id, record.version, self._period
-        proven = await _once_signed(
-            partial(
-                self._book.export_bundle, id_, bundle, at_version=version, since=since, until=until
-            )
+        proven = await self._book.export_bundle(
+            id_,
+            bundle,
+            at_version=version,
+            since=since,
+            until=until,
+            subagents=False,  # A subagent that meets the criteria has a bundle of its own.
+            begun=self._begun.pop(id_, None),
         )
+        self._unanchored_bundles += bool(proven.missing_anchors)
         row = await self._book.get_session(id_, at_version=version)
         record.status = "erased" if row.erased else "hidden" if row.deleted else "present"
         record.labels, record.project, record.harness = row.labels, row.project, row.harness
@@ -205,15 +221,3 @@ def _title_from(first: Message) -> str:
 
 def _line(value: object) -> bytes:
     return orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z)
-
-
-async def _once_signed(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeats a call until a checkpoint covers it. A gateway with no signing key waits for one."""
-    deadline = time.monotonic() + limits.SIGNATURE_SECONDS.value
-    while True:
-        try:
-            return await call()
-        except errors.NotSignedYet:
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(_POLL_SECONDS)

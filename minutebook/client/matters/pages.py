@@ -1,4 +1,4 @@
-"""Renders a matter's pages. They load nothing and run nothing, and what users wrote stays text."""
+"""Renders the pages of matters and bundles. They load and run nothing, and text stays text."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from minutebook.api.matter_files import Criteria, Totals
 from minutebook.client.matters.records import SessionRecord, Shown, SideFile
-from minutebook.domain.messages import MediaPart
+from minutebook.domain.messages import MediaPart, Part
 
 # Controls are invisible, and bidirectional marks can make a text read as something else.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -39,6 +39,7 @@ class Pages:
         }
         self._index = environment.get_template("index.html")
         self._session: Any = environment.get_template("session.html").module
+        self._bundle: Any = environment.get_template("bundle.html").module
 
     def session_head(self, session: SessionRecord) -> bytes:
         return str(self._session.head(session)).encode()
@@ -48,6 +49,18 @@ class Pages:
 
     def session_foot(self, session: SessionRecord, files: Sequence[SideFile]) -> bytes:
         return str(self._session.foot(session, files)).encode()
+
+    def bundle_head(self, verdict: Sequence[str], sessions: Sequence[SessionRecord]) -> bytes:
+        return str(self._bundle.head(verdict, sessions)).encode()
+
+    def bundle_section(self, session: SessionRecord) -> bytes:
+        return str(self._bundle.section(session)).encode()
+
+    def bundle_file(self, part: Part) -> bytes:
+        return str(self._bundle.file(part)).encode()
+
+    def bundle_foot(self, remark: str) -> bytes:
+        return str(self._bundle.foot(remark)).encode()
 
     def index(
         self, sessions: Sequence[SessionRecord], totals: Totals, exported_by: str, position: int

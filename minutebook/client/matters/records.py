@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from minutebook.api.sessions import Message
 from minutebook.domain.session.events import Relation
 
-Withheld = Literal["redacted", "erased", "purged", "deleted"]
+Withheld = Literal["redacted", "erased", "purged", "deleted", "left_out"]
+"""A message is `left_out` of a bundle if its exporter withheld it."""
 
 
 class SideFile(NamedTuple):

@@ -27,12 +27,16 @@ class ReplacedMessages:
         self._known.update(_hashes(shown, in_place=True), _hashes(shown, in_place=False))
 
     def of(self, bundle: Path) -> Iterator[Message]:
-        for facts, message in _recorded(bundle):
-            # Telemetry and a model's context repeat the transcript under other ids and times.
-            is_repeat = facts.is_telemetry or facts.visibility == "context"
-            if not self._known.issuperset(_hashes(message, in_place=not is_repeat)):
-                self.note(message)
-                yield message
+        return (message for facts, message in _recorded(bundle) if self.adds(facts, message))
+
+    def adds(self, facts: e.MessageFacts, message: Message) -> bool:
+        """Whether a recorded message says anything that no message before it has. It is noted."""
+        # Telemetry and a model's context repeat the transcript under other ids and times.
+        is_repeat = facts.is_telemetry or facts.visibility == "context"
+        if self._known.issuperset(_hashes(message, in_place=not is_repeat)):
+            return False
+        self.note(message)
+        return True
 
 
 def _hashes(message: Message, *, in_place: bool) -> Iterator[int]:

@@ -1,20 +1,25 @@
 """Handlers that make an evidence bundle. They hand out content and proofs, and never a key."""
 
+import uuid
 from asyncio import to_thread
 from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from hashlib import sha256
 from itertools import chain
 
 from minutebook.api import audit as api
 from minutebook.api import bundle_file
-from minutebook.commands.audit.outside_dates import outside
-from minutebook.commands.audit.withheld_events import withheld
+from minutebook.api.bundle_file import StatedStream, Statement
+from minutebook.commands.audit.bundle_statement import statement_for
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.proofs import proven
 from minutebook.dispatch.registry import handles
 from minutebook.domain import errors, limits
-from minutebook.domain.privacy.matters import Period
+from minutebook.domain.bundle_statements import BundleStated
 from minutebook.domain.session.events import ContentRedacted, KeyDestroyed
 from minutebook.domain.session.lifecycle import existing_version
+from minutebook.domain.values import from_micros
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row, disclose
@@ -26,44 +31,58 @@ _NO_KEYS = (
     f"format: this server writes only bundles of format {bundle_file.FORMAT}, which hold no key. "
     "Upgrade both the exporting client and the verifying client."
 )
+_NOT_STATED = "statement: BeginBundle did not give this statement to you for this session."
+_OUTDATED = "Content was removed after the bundle's statement was made. Begin the bundle again."
+
+
+@handles(api.BEGIN_BUNDLE)
+async def begin_bundle(context: Context, query: api.BeginBundle) -> api.BegunBundle:
+    """Records the statement after all else that the bundle must prove, so one checkpoint does."""
+    log = context.log
+    statement = await to_thread(statement_for, log, context.scope, query)
+    text = statement.model_dump_json(exclude_defaults=True).encode()
+    limits.STATEMENT_BYTES.check(len(text))
+    removals = await to_thread(lambda: [_removals(log, it) for it in statement.streams])
+    needed = [row.id for row in chain(*removals)]
+    for stream in statement.streams:
+        needed += await _attest(context, stream.stream_id, stream.version + stream.later_versions)
+    # A recent event is reused, so that a caller who repeats a request can get its checkpoint.
+    recent = log.now() - timedelta(seconds=limits.SIGNATURE_SECONDS.value)
+    row = await to_thread(_last_stated, context, text)
+    if row is None or row.id < max(needed, default=0) or from_micros(row.recorded_micros) < recent:
+        # The event is the actor's own, as in the audit log, so the session's owner does not see it.
+        pending = UnitOfWork(replace(context.caller, owner=context.caller.actor))
+        facts = BundleStated(
+            session_id=statement.session_id, statement_sha256=sha256(text).hexdigest()
+        )
+        pending.note(facts, _statement_id(context, text), row.originator_version + 1 if row else 1)
+        with suppress(WriteConflict):  # Another export has just made the same statement.
+            await context.backend.committer.commit_pending(pending)
+    return api.BegunBundle(statement=text)
 
 
 @handles(api.GET_EVIDENCE)
 async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence:
     log = context.log
-    session = await to_thread(context.session, query.session_id)
+    await to_thread(context.session, query.session_id)
     if query.format != bundle_file.FORMAT:
         raise errors.InvalidArgument(_NO_KEYS, field="format")
-    last = existing_version(session.version, query.at_version)
-    lineage = await to_thread(lambda: dict(log.lineage(session)) | {session.id: last})
-    hidden = await to_thread(withheld, log, lineage, query.withhold)
-    if (period := Period.checked(query.since, query.until)).is_bounded:
-        for stream_id, versions in (await to_thread(outside, log, lineage, period)).items():
-            hidden[stream_id] = sorted(versions.union(hidden[stream_id]))
-    removals = await to_thread(lambda: {it[0]: _removals(log, *it) for it in lineage.items()})
-    # The checkpoint must cover the session's first event or the version that was asked for, and
-    # every removal and attestation.
-    needed = [(await to_thread(context.backend.proofs.row, session.id, query.at_version or 1)).id]
-    needed += [row.id for row in chain(*removals.values())]
-    for stream_id, version in (lineage | {session.id: session.version}).items():
-        needed += await _attest(context, stream_id, version)
-    signed = await context.backend.proofs.covering(max([session.position, *needed]), max(needed))
+    text = query.statement or (await begin_bundle(context, query)).statement
+    stated = await to_thread(_last_stated, context, text)
+    if (
+        not stated
+        or (statement := Statement.model_validate_json(text)).session_id != query.session_id
+    ):
+        raise errors.InvalidArgument(_NOT_STATED, field="statement")
+    signed = await context.backend.proofs.covering(stated.id)
 
     def gather() -> api.Evidence:
-        covered = log.rows.version_at(session.id, position=signed.size)
-        lineage[session.id] = min(covered, last)
-        tree, streams = Tree(log.database), []
-        for stream_id, version in lineage.items():
-            events = [(row.topic, proven(tree, row, signed.size)) for row in removals[stream_id]]
-            destroyed = next((it for type_, it in events if type_ == KeyDestroyed.type), None)
-            stream = api.EvidenceStream(stream_id=stream_id, version=version, destroyed=destroyed)
-            alive = {
-                "redactions": [it for _, it in events],
-                "withheld": [it for it in hidden[stream_id] if it <= version],
-            }
-            streams.append(stream if destroyed else stream.changed(alive))
-        left_out = last - lineage[session.id]
-        return api.Evidence(checkpoint=signed, streams=streams, unsigned_versions=left_out)
+        tree = Tree(log.database)
+        return api.Evidence(
+            checkpoint=signed,
+            statement=api.SignedStatement(text=text, event=proven(tree, stated, signed.size)),
+            streams=[_accounted(log, tree, it, stated.id, signed.size) for it in statement.streams],
+        )
 
     return await to_thread(gather)
 
@@ -113,11 +132,38 @@ def get_evidence_chunk(context: Context, query: api.GetEvidenceChunk) -> api.Evi
     return api.EvidenceChunk(data=data, last=last)
 
 
-def _removals(log: Log, stream_id: str, version: int) -> list[Row]:
-    """The event that destroyed the stream's key, or else the redactions up to `version`."""
-    rows = log.rows.of_stream(stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
+def _statement_id(context: Context, text: bytes) -> str:
+    return str(uuid.uuid5(uuid.UUID(context.caller.actor), f"bundle/{sha256(text).hexdigest()}"))
+
+
+def _last_stated(context: Context, text: bytes) -> Row | None:
+    rows = context.log.rows.of_stream(_statement_id(context, text), desc=True, limit=1)
+    return next(iter(rows), None)
+
+
+def _accounted(
+    log: Log, tree: Tree, stream: StatedStream, stated_position: int, tree_size: int
+) -> api.EvidenceStream:
+    """A stream, with the proven events that account for its missing content."""
+    rows = _removals(log, stream)
+    if any(row.id > stated_position for row in rows):
+        raise errors.VersionConflict(_OUTDATED)
+    events = [proven(tree, row, tree_size) for row in rows]
+    is_erased = any(row.topic == KeyDestroyed.type for row in rows)
+    return api.EvidenceStream(
+        stream_id=stream.stream_id,
+        version=stream.version,
+        destroyed=events[0] if is_erased else None,
+        redactions=[] if is_erased else events,
+        withheld=stream.withheld,
+    )
+
+
+def _removals(log: Log, stream: StatedStream) -> list[Row]:
+    """The event that destroyed the stream's key, or else the redactions of what the bundle has."""
+    rows = log.rows.of_stream(stream.stream_id, topics=[KeyDestroyed.type, ContentRedacted.type])
     return [row for row in rows if row.topic == KeyDestroyed.type] or [
-        row for row in rows if min(log.mapper.to_domain_event(row).facts.versions) <= version
+        row for row in rows if min(log.mapper.to_domain_event(row).facts.versions) <= stream.version
     ]
 
 

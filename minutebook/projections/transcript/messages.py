@@ -1,19 +1,29 @@
 """Assembles a message and its parts from the events that recorded it."""
 
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, Protocol
 
 from minutebook.api.sessions import Message
-from minutebook.domain.events import Event
+from minutebook.domain.events import Content, Event
 from minutebook.domain.messages import Part, ReasoningPart, TextPart
 from minutebook.domain.session import events as e
-from minutebook.store.log.event_log import Log
 
 _CHUNK_TYPES = (e.OutputContinued.type, e.OutputClosed.type)
 
 
+class EventSource(Protocol):
+    """The log, or a bundle."""
+
+    def open(self, event: Event, *, original: bool = False) -> Content | None: ...
+
+    def stream(
+        self, stream_id: str, *, after: int, up_to: int, types: Sequence[str]
+    ) -> Iterator[Event]: ...
+
+
 def message_at(
-    log: Log, event: Event, last_version: int, *, original: bool = False, **marks: bool
+    log: EventSource, event: Event, last_version: int, *, original: bool = False, **marks: bool
 ) -> Message:
     """Return the message that `event` added, with any streamed chunks up to `last_version`."""
     facts, content = event.facts, log.open(event, original=original)
@@ -47,7 +57,7 @@ def message_at(
     )
 
 
-def _streamed(log: Log, first: Event, last_version: int) -> dict[str, Any]:
+def _streamed(log: EventSource, first: Event, last_version: int) -> dict[str, Any]:
     later = log.stream(first.stream_id, after=first.version, up_to=last_version, types=_CHUNK_TYPES)
     own = (event for event in later if e.first_version(event) == first.version)
     chunks, closed = [], None

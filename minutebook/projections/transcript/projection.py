@@ -10,10 +10,9 @@ from minutebook.domain.session.reparse import Revised, SessionReparsed
 from minutebook.projections.engine.projection import Projection
 from minutebook.projections.transcript.reparses import store_history, unplaced_id
 from minutebook.store.database import Transaction, insert
-from minutebook.store.log.event_log import Log
 
 
-def project(tx: Transaction, events: Sequence[Event], _log: Log) -> None:
+def project(tx: Transaction, events: Sequence[Event], _log: object) -> None:
     messages, rewinds, extended, destroyed = [], [], {}, []
     corrections, moves, histories, superseded = [], [], [], []
     for event in events:

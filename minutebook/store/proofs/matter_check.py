@@ -57,7 +57,7 @@ def check_matter(folder: Path, trust: Trust | list[PublicKey]) -> CheckedMatter:
                 proven = check_bundle(file, trust)
             except errors.VerificationFailed as error:
                 raise _failure([f"in {name}, {error.details['problem']}"]) from None
-        if Path(name).stem != proven.session_id:
+        if Path(name).stem != proven.statement.session_id:
             raise _failure([f"{name} is the bundle of another session"])
         # Every member can have a manifest signed, since each may export their own sessions.
         if role not in OVERSEERS and proven.owner != manifest.exported_by:

@@ -50,6 +50,7 @@ def bundle(scratch):
         book.append(parent, [{"role": "user", "text": text} for text in texts])
         fork = book.fork_session(parent).id
         book.redact(parent, list(book.transcript(parent))[-1].version)
+        book.create_session("Helper", parent_id=fork)
         erased = book.create_session("Gone").id
         book.erase_session(erased)
         key = book.checkpoint().public_key.encode() + b"\n"
