@@ -8,9 +8,11 @@ from typing import Any, Literal, Unpack
 from minutebook.api.actions import BLAME, LIST_ACTIONS, ActionPage, AgentAction
 from minutebook.api.anchors import LIST_ANCHORS, Anchors
 from minutebook.api.audit import (
+    BEGIN_BUNDLE,
     GET_CHECKPOINT,
     GET_CONSISTENCY_PROOF,
     GET_INCLUSION_PROOF,
+    BegunBundle,
     ConsistencyProof,
     InclusionProof,
     SignedCheckpoint,
@@ -334,6 +336,28 @@ class GeneratedMethods(Calls):
         """Returns the proof that a signed tree extends an earlier tree. In Python, check it with
         `proof.verify(old, new)`."""
         return await self._call(GET_CONSISTENCY_PROOF, old_size=old_size, tree_size=tree_size)
+
+    async def begin_bundle(
+        self,
+        session_id: str,
+        *,
+        withhold: Sequence[str] | None = None,
+        at_version: int | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        subagents: bool | None = None,
+    ) -> BegunBundle:
+        """Begins the export of a bundle. It lists the session, its ancestors and its subagents,
+        each with its last version, and records the hash of that statement in the log."""
+        return await self._call(
+            BEGIN_BUNDLE,
+            session_id=session_id,
+            withhold=withhold,
+            at_version=at_version,
+            since=since,
+            until=until,
+            subagents=subagents,
+        )
 
     async def set_budget(
         self,

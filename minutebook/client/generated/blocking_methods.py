@@ -15,6 +15,7 @@ class BlockingMethods(BackgroundLoop):
     append = blocking(AsyncClient.append)
     archive_memory = blocking(AsyncClient.archive_memory)
     attempts = iterating(AsyncClient.attempts)
+    begin_bundle = blocking(AsyncClient.begin_bundle)
     begin_run = blocking(AsyncClient.begin_run)
     blame = iterating(AsyncClient.blame)
     blame_page = blocking(AsyncClient.blame_page)
