@@ -17,7 +17,7 @@ from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart, 
 from minutebook.domain.values import Model, not_blank
 
 FORMAT_VERSION = 1
-NOT_IN_A_NAME = re.compile(r"[\s,|()^$?]+")
+NOT_IN_A_NAME = re.compile(r"[\s,|()^$?]+|[.:;]$")
 _MISTYPED_RATIO = 0.85
 
 

@@ -47,6 +47,8 @@ class Document:
             mark, begun = error.problem_mark, error.context_mark
             context = f" {error.context}, which begins on line {begun.line + 1}" if begun else ""
             problem = f"this is not valid YAML: {error.problem}{context}"
+            if "cannot start any token" in problem:
+                problem = "YAML allows no tab here, and no unquoted text that begins with ` @ or %"
             raise BadYaml(mark.line + 1 if mark else None, problem) from None
         except yaml.reader.ReaderError as error:
             line = data.count(b"\n", 0, error.position) + 1

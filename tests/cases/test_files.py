@@ -52,7 +52,7 @@ def test_words_that_yaml_would_convert_stay_as_they_were_typed():
         (RECORDED + "forbid: {tools: {tool: Bash, arguments: {command: {is: x}}}}", "key matching"),
         ("title: &a b\ncontext: *a", "line 3: anchors and tags are not supported"),
         ("title: !!python/name:os.getcwd ''", "line 3: anchors and tags are not supported"),
-        ("expect:\n\tcompletes: true", "line 4: this is not valid YAML"),
+        ("expect:\n\tcompletes: true", "line 4: YAML allows no tab here"),
         ("---\n" + START, "line 3: a second document begins"),
         ("title: " + "[" * 300, "levels deep"),
     ],
