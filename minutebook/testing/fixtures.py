@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from minutebook.testing.server import ThrowawayServer
 
 _CASE = "minutebook_case"
-_CASE_RUN = pytest.StashKey["CaseRun"]()
 
 
 @pytest.fixture
@@ -45,13 +44,13 @@ def minutebook_client(minutebook_server: "ThrowawayServer") -> Iterator["Client"
         yield client
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line(
         "markers", f"{_CASE}(path): run the test for the case in this file, or each in this folder"
     )
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+def pytest_generate_tests(metafunc: "pytest.Metafunc") -> None:
     if not (marker := metafunc.definition.get_closest_marker(_CASE)):
         return
     from minutebook.cases.files import find_cases
@@ -71,13 +70,12 @@ def minutebook_case(request: pytest.FixtureRequest, minutebook_client: "Client")
 
     if not hasattr(request, "param"):
         pytest.fail(f'Name the cases with @pytest.mark.{_CASE}("FILE_OR_FOLDER").', False)
-    request.node.stash[_CASE_RUN] = run = CaseRun(Path(request.param), minutebook_client)
-    return run
+    return CaseRun(Path(request.param), minutebook_client)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
     """Runs after a test that raised nothing, so that a divergence is a failure and not an error."""
     __tracebackhide__ = True
-    if (run := item.stash.get(_CASE_RUN, None)) and not run.is_checked:
+    if (run := getattr(item, "funcargs", {}).get(_CASE)) and not run.is_checked:
         run.check()
