@@ -22,7 +22,7 @@ type line struct {
 		Format     int
 		SessionID  string `json:"session_id"`
 		Checkpoint string
-		Timestamp  data // An RFC 3161 response, which this program does not check.
+		Timestamps json.RawMessage // This program does not check them.
 	}
 	Statement *struct {
 		Text  data

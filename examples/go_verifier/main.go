@@ -1,7 +1,7 @@
 // Verifies a Minutebook bundle with none of Minutebook's code.
 //
 // It follows docs/reference/storage-format.md, and uses only the standard library and Go's own
-// packages for transparency logs. It does not check the bundle's RFC 3161 timestamp.
+// packages for transparency logs. It does not check the bundle's RFC 3161 timestamps.
 //
 //	go run . -key log.pub -policy witnesses.policy case.bundle
 package main

@@ -86,11 +86,8 @@ def test_a_bundle_holds_its_subagents_at_any_depth(book, family, exported):
     assert exported(family.child)["subagents"] == [family.grandchild]
 
 
-@sqlite_only
-def test_whoever_passes_a_bundle_on_cannot_take_anything_out(book, cli, family, exported):
-    exported(family.root, at_version=3)
-    shorter = lines_of(exported.path)[1]
-    exported(family.root)
+def forgeries(family, earlier):
+    """Ways to take something out, with what the verifier says. `earlier` is a true statement."""
 
     def cut(session, *, restating=False):
         def forge(lines):
@@ -118,7 +115,7 @@ def test_whoever_passes_a_bundle_on_cannot_take_anything_out(book, cli, family, 
         del lines[1], lines[start_of(lines, family.child) :]
         lines[1]["stream"]["key"] = urlsafe_b64encode(secrets_of(family.root)[0]).decode()
 
-    for forge, problem in [
+    return [
         (cut(family.root), "ends at version 3, and the signed statement says 4"),
         (cut(family.grandchild), "ends at version 1, and the signed statement says 2"),
         (cut(family.root, restating=True), "not the one that was signed"),
@@ -127,11 +124,20 @@ def test_whoever_passes_a_bundle_on_cannot_take_anything_out(book, cli, family, 
         (lambda it: (drop(family.sibling)(it), restated(it, list.pop)), "not the one that was"),
         (lambda it: it.pop(1), "the signed statement of what the bundle holds is missing"),
         (lambda it: it[1]["statement"].update(event=it[3]["event"]), "does not sign a statement"),
-        (lambda it: it[1].update(shorter), "the checkpoint does not include this event"),
+        (lambda it: it[1].update(earlier), "the checkpoint does not include this event"),
         (lambda it: it[0]["bundle"].update(session_id=family.child), "about another session"),
         (withhold, "not those of the signed statement"),
         (as_format_1, "claims format 1"),
-    ]:
+    ]
+
+
+@sqlite_only
+def test_whoever_passes_a_bundle_on_cannot_take_anything_out(book, cli, family, exported):
+    exported(family.root, at_version=3)
+    earlier = lines_of(exported.path)[1]
+    exported(family.root)
+
+    for forge, problem in forgeries(family, earlier):
         forge(lines := lines_of(exported.path))
         save(forged := exported.path.with_name("forged"), lines)
 
@@ -238,6 +244,24 @@ def test_a_withheld_message_of_an_inline_subagent_leaves_its_parents_file_too(
     root = desk.run(desk.write(*r.chat("one", "two"), *side))[0].session_id
     [child] = exported(root)["subagents"]
     assert decoded(exported.path).count(b"marmot") > 1
+
+    exported(root, withhold=[f"{child}@{list(book.transcript(child))[-1].version}"])
+
+    assert [it for it in (b"beaver", b"marmot") if it in decoded(exported.path)] == [b"beaver"]
+
+
+@sqlite_only
+def test_a_subagents_withheld_result_takes_its_side_file_out_of_the_parent(
+    book, exported, tmp_path
+):
+    desk = Desk(book, tmp_path)
+    for name, text in (("c", b"marmot"), ("other", b"beaver")):
+        desk.write(text, name=f"{r.SESSION}/tool-results/{name}.txt")
+    long = r.tool_result("s", None, "c", "See the file", isSidechain=True, agentId="a1")
+    desk.write(long, name=f"{r.SESSION}/subagents/agent-a1.jsonl")
+    root = desk.run(desk.write(*r.chat("one", "two")))[0].session_id
+    [child] = exported(root)["subagents"]
+    assert b"marmot" in decoded(exported.path)
 
     exported(root, withhold=[f"{child}@{list(book.transcript(child))[-1].version}"])
 

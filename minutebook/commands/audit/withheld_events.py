@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from minutebook.api.bundle_file import StatedStream
+from minutebook.commands.privacy import side_files
 from minutebook.commands.privacy.inline_originals import plan_for_holder
 from minutebook.commands.privacy.line_copies import line_of
 from minutebook.commands.privacy.redaction import repeating
@@ -32,7 +33,7 @@ def withheld(
         found[stream_id].add(version)
     if named:
         _add_repeats(log, streams, found)
-        _add_inline_lines(log, streams, found)
+        _add_bytes_in_parents(log, streams, found)
     for stream in streams:
         stream_id, versions = stream.stream_id, found[stream.stream_id]
         gone = {
@@ -98,21 +99,24 @@ def _spawned_by(log: Log, parent: Session, versions: Collection[int]) -> set[str
     }
 
 
-def _add_inline_lines(
+def _add_bytes_in_parents(
     log: Log, streams: Sequence[StatedStream], found: dict[str, set[int]]
 ) -> None:
-    """Adds the lines of subagents' withheld messages that are stored with a parent's file."""
+    """Adds what a parent stores of its subagents' withheld messages: lines, and side files."""
     imported: list[Event] = []
+    stems: set[str] = set()
     for stream in (it for it in streams if it.subagent_of and found[it.stream_id]):
-        events = events_at(log, stream.stream_id, found[stream.stream_id])
         own = subagent.sources if (subagent := log.load(stream.stream_id)) else {}
-        imported += (
-            it._replace(sealed=None) for it in events if (at := line_of(it)) and at.id not in own
-        )
-    for holder in filter(None, map(log.load, found)) if imported else ():
-        share = [it for it in imported if (at := line_of(it)) and at.id in holder.sources]
-        if share and not holder.key_destroyed:
-            found[holder.id].update(it.version for it in plan_for_holder(log, holder, share).gone)
+        for event in events_at(log, stream.stream_id, found[stream.stream_id]):
+            stems |= side_files.stems_in(log, [event])
+            if (line := line_of(event)) and line.id not in own:
+                imported.append(event._replace(sealed=None))
+    for holder in filter(None, map(log.load, found)) if imported or stems else ():
+        if not holder.key_destroyed:
+            share = [it for it in imported if (line := line_of(it)) and line.id in holder.sources]
+            lines = plan_for_holder(log, holder, share).gone if share else []
+            files = side_files.with_stems(log, holder, stems)
+            found[holder.id].update(it.version for it in (*lines, *files))
 
 
 def _located(log: Log, stated: Sequence[StatedStream], text: str) -> Ref:
