@@ -94,9 +94,11 @@ def test_checkpoints_bundles_and_the_folder_carry_a_quorum(store, cli, log, tmp_
 
 def test_a_witness_that_hangs_is_waited_for_once_and_catches_up_later(cli, log, lower, tmp_path):
     log.grow(1)
-    lower(ANCHOR_WAIT_SECONDS=0.7)
-    log.witnesses[2].awake.clear()
+    log.witnesses[2].reply = 503, ""
     assert log.grow(1).missing_anchors == ["w3"]
+    log.witnesses[2].awake.clear()
+    lower(ANCHOR_WAIT_SECONDS=0.2)
+    assert "not been accepted by w3;" in cli("audit", "checkpoint").errors
     assert log.states() == ["ok", "ok", "away"]
 
     lower(ANCHOR_WAIT_SECONDS=600, ANCHOR_SECONDS=600)
@@ -107,6 +109,7 @@ def test_a_witness_that_hangs_is_waited_for_once_and_catches_up_later(cli, log, 
     assert "lacks a quorum" in ran.errors
     cli("audit", "verify-bundle", bundle, "--key", log.key, *named, "--quorum", 2)
 
+    log.witnesses[2].reply = None
     log.witnesses[2].awake.set()
     with Client() as book:
         wait_until(lambda: not book.checkpoint().missing_anchors)
@@ -152,7 +155,7 @@ def test_a_cut_log_is_caught_however_far_it_has_grown_since(cli, log, tmp_path):
     assert [it["check"] for it in findings if it["status"] == "failed"] == ["witness"] * 3
 
 
-def test_a_restore_verifies_only_once_the_auditor_has_accepted_it(cli, log, tmp_path):
+def test_a_restore_verifies_only_once_the_auditor_has_accepted_it(cli, log, lower, tmp_path):
     covered = log.grow(3).size
     with Client() as book:
         book.append(log.session, [user("Not signed")] * 2)
@@ -161,6 +164,7 @@ def test_a_restore_verifies_only_once_the_auditor_has_accepted_it(cli, log, tmp_
     log.restore(tmp_path / "backup")
     assert "began with a restore" in log.verify(status=1).errors
 
+    lower(RECENT_CHECKPOINTS=1)
     new_key = log.tell()
     assert log.grow(1).public_key == log.key != new_key
     cli("audit", "bundle", log.session, "-o", bundle := tmp_path / "bundle")
@@ -170,6 +174,7 @@ def test_a_restore_verifies_only_once_the_auditor_has_accepted_it(cli, log, tmp_
     )
     cli("audit", "verify-bundle", bundle, "--key", log.key)
 
+    shutil.rmtree(log.home / "checkpoints")
     caveats = " ".join(log.verify("--key", new_key).rows[0]["caveats"])
     assert f"dropped positions {covered + 3} to {lost}, which w1 had cosigned" in caveats
     assert f"could have rewritten positions {covered + 1} to {covered + 2}," in caveats

@@ -92,11 +92,12 @@ def write_policy(path, witnesses, quorum):
 
 
 @pytest.fixture
-def witnesses(tmp_path, monkeypatch):
+def witnesses(tmp_path, monkeypatch, lower):
     """Three that know no log yet. The settings name them, in a policy that needs two."""
     started = [Witness(name) for name in ("one", "two", "three")]
     policy = write_policy(tmp_path / "policy", started, 2)
     monkeypatch.setenv("MINUTEBOOK_WITNESS_POLICY_FILE", str(policy))
+    lower(ANCHOR_WAIT_SECONDS=60, ANCHOR_SECONDS=60)  # A busy machine must not look like an outage.
     yield started
     for witness in started:
         witness.close()

@@ -39,9 +39,11 @@ _KEEP = """
     DO UPDATE SET checkpoint = excluded.checkpoint, receipt = excluded.receipt
 """
 # The last checkpoint of an anchor that is away may be the last with a quorum, so it is kept whole.
+# Receipts of an earlier origin are kept too, since only they show what a restore left unchanged.
 _THIN_OUT = """
     DELETE FROM anchor_receipts
-    WHERE anchor = ? AND size NOT IN (SELECT size FROM anchors) AND size NOT IN (
+    WHERE anchor = ? AND substr(checkpoint, 1, CAST(? AS integer)) = ?
+    AND size NOT IN (SELECT size FROM anchors) AND size NOT IN (
         SELECT size FROM anchor_receipts WHERE anchor = ? ORDER BY size DESC LIMIT ?
     )
 """
@@ -92,7 +94,8 @@ def record_receipt(
     with database.change() as tx:
         if receipt:
             tx.execute(_KEEP, [size, name, kind, note, receipt])
-            tx.execute(_THIN_OUT, [name, name, limits.RECENT_CHECKPOINTS.value])
+            origin, recent = note[: note.index("\n") + 1], limits.RECENT_CHECKPOINTS.value
+            tx.execute(_THIN_OUT, [name, len(origin), origin, name, recent])
         tx.execute(_ACCEPTED, [size, now, note, now, name])
 
 
