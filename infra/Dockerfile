@@ -5,7 +5,7 @@ WORKDIR /src
 COPY LICENSE README.md constraints.txt pyproject.toml ./
 COPY minutebook minutebook
 RUN python -m venv /opt/minutebook \
-    && /opt/minutebook/bin/pip install --no-cache-dir -c constraints.txt .
+    && /opt/minutebook/bin/pip install --no-cache-dir -c constraints.txt '.[s3]'
 
 FROM python:3.11-slim
 RUN groupadd --gid 10001 minutebook \

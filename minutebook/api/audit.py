@@ -6,13 +6,15 @@ from typing import Annotated
 
 from minutebook.api.access import ADMINS, ANYONE, EXPORT, READ, Access
 from minutebook.api.declarations import BY_HAND, GET, POST, ApiService, ClientCall
+from minutebook.api.timestamps import ProvenTimestamp
 from minutebook.domain import limits
 from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 from minutebook.wire import merkle
 from minutebook.wire.leaves import leaf_hash
 from minutebook.wire.notes import Checkpoint, PublicKey
-from minutebook.wire.trust import Trust
+from minutebook.wire.timestamps import Timestamp
+from minutebook.wire.trust import Trust, Verdict
 
 
 class GetCheckpoint(Model):
@@ -37,9 +39,16 @@ class SignedCheckpoint(Model):
     """The number of events that were committed after this checkpoint."""
     missing_anchors: list[str] = []
     """The witnesses and other anchors that have not accepted this checkpoint."""
+    timestamp: bytes | None = None
+    """A timestamp authority's RFC 3161 response over the note's text, without its signatures."""
 
     def verified(self, keys: Collection[PublicKey] | Trust) -> Checkpoint:
-        return Trust.of(keys).check(self.note).checkpoint
+        return self.verdict(Trust.of(keys)).checkpoint
+
+    def verdict(self, trust: Trust) -> Verdict:
+        checkpoint = trust.read(self.note).checkpoint
+        own = [Timestamp(checkpoint, self.timestamp)] if self.timestamp else []
+        return trust.check(self.note, own)
 
 
 class ProvenEvent(Model):
@@ -185,6 +194,8 @@ class Evidence(Model):
     unsigned_versions: int = 0
     """It is always 0, because the checkpoint covers every version in the statement."""
     statement: SignedStatement
+    timestamps: list[ProvenTimestamp] = []
+    """The first timestamp that covers the streams' events, and that of the checkpoint itself."""
 
 
 class ListEvidence(Model):

@@ -6,6 +6,7 @@ from typing import Final, Literal
 import orjson
 
 from minutebook.api.audit import EvidenceChunk, EvidenceStream, ProvenEvent, SignedStatement
+from minutebook.api.timestamps import ProvenTimestamp
 from minutebook.domain.values import Model
 
 FORMAT: Final = 2
@@ -16,6 +17,7 @@ class Opening(Model):
     format: Literal[1, 2]
     session_id: str
     checkpoint: str
+    timestamps: list[ProvenTimestamp] | None = None
 
 
 class StatedStream(Model):

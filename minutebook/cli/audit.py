@@ -8,6 +8,7 @@ from typer import Context, Option
 
 from minutebook.cli import anchors, bundles
 from minutebook.cli.common import client, group, options
+from minutebook.cli.operations.backups import WithoutBucket
 from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
@@ -41,7 +42,11 @@ _SERVERS_KEY = (
 
 
 @app.command()
-def checkpoint() -> None:
+def checkpoint(
+    timestamp: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write its RFC 3161 timestamp to this file.")
+    ] = None,
+) -> None:
     """Print a signed checkpoint. Keep it where the log's administrators cannot alter it."""
     with client() as book:
         signed = book.checkpoint()
@@ -50,6 +55,13 @@ def checkpoint() -> None:
             f"The checkpoint has not been accepted by {', '.join(signed.missing_anchors)}; "
             "'minutebook audit anchors' says why."
         )
+    if timestamp:
+        if not signed.timestamp:
+            raise errors.Unavailable(
+                "The checkpoint has no timestamp. The server needs timestamp_url, and "
+                "'minutebook audit anchors' shows the authority's state."
+            )
+        timestamp.write_bytes(signed.timestamp)
     if options.json:
         return terminal.print_json(signed)
     terminal.write([signed.note.encode()])
@@ -86,24 +98,41 @@ def verify(
     offline: Annotated[
         bool, Option("--offline", help="Do not ask the witnesses for their newest checkpoint.")
     ] = False,
+    bucket: Annotated[
+        str | None,
+        Option(metavar="s3://BUCKET/PATH", help="A bucket to read instead of checkpoint_bucket."),
+    ] = None,
+    without_bucket: WithoutBucket = False,
 ) -> None:
     """Rehash the whole log and check it against checkpoints. It reads the database directly."""
     import asyncio
 
+    from minutebook.host.startup.buckets import bucket_contents
     from minutebook.host.startup.signing import checkpoint_folder
     from minutebook.host.store import log_database
     from minutebook.store.database import schema
+    from minutebook.store.locked_storage.bucket_check import BucketCheck
     from minutebook.store.proofs.checkpoints import read_note
     from minutebook.store.proofs.log_verification import Verification
+    from minutebook.store.proofs.time_check import TimeCheck
     from minutebook.store.proofs.witness_check import WitnessCheck
 
+    if bucket is not None and without_bucket:
+        raise errors.InvalidArgument("Give either --bucket or --without-bucket.")
     settings = store_settings()
     folder = checkpoint_folder(settings)
     with failure_as_json(), closing(log_database(settings)) as database:
         schema.require_log(database)
         notes = [(file, read_note(file)) for file in files] if files else list(folder.notes())
-        trust = trust_of(context, lambda: _servers_key(folder, database))
-        signed_by_log = [_verified(*each, trust).checkpoint for each in notes]
+        contents = None if without_bucket else bucket_contents(settings, bucket)
+        locked_key = contents.public_key if contents else None
+        trust = trust_of(
+            context, lambda: [locked_key] if locked_key else _servers_key(folder, database)
+        )
+        locked = BucketCheck(contents, database, trust) if contents else None
+        in_files = [(file, _verified(file, note, trust).checkpoint) for file, note in notes]
+        signed_by_log = [it for _, it in in_files] + (locked.checkpoints() if locked else [])
+        times = TimeCheck(database, trust, in_files, contents) if trust.timestamp_roots else None
         witnesses = None
         if trust.policy.needs_witnesses:
             own = [unwrapped(note, "note") for _, note in notes] if files else []
@@ -111,15 +140,17 @@ def verify(
             if not offline:
                 asyncio.run(witnesses.ask_witnesses())
             signed_by_log += witnesses.checkpoints()
-        check = Verification(database, signed_by_log)
+        sizes = [size for it in (locked, times) if it for size in it.sizes]
+        check = Verification(database, signed_by_log, sizes=sizes)
         show_progress("events", check.run())
+        reports = [it.conclude(check.roots) for it in (locked, times) if it]
         _refuse_if_gone_back(settings, database)
         witnessed = witnesses.conclude(check.tree.size) if witnesses else None
     events, signed = check.tree.size, check.signed
-    caveats = [] if files else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
+    caveats = [] if files or locked else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
     if witnessed:
         caveats = witnessed.caveats
-    if signed_by_log and not (context.params["keys"] or trust.policy.logs):
+    if signed_by_log and not (context.params["keys"] or trust.policy.logs or locked_key):
         caveats.append(_SERVERS_KEY)
     if check.last_erasure > signed:
         caveats.append(f"No checkpoint covers the erasure at position {check.last_erasure:,} yet.")
@@ -144,6 +175,8 @@ def verify(
         lines += witnessed.verdict.sentences()
         row |= {"witnessed": witnessed.verdict.checkpoint.size, "newest": witnessed.is_newest}
         row |= witnessed.verdict.as_json()
+    for report in reports:
+        lines, caveats, row = lines + report.sentences, caveats + report.caveats, row | report.facts
     terminal.report({**row, "caveats": caveats}, "\n".join(lines + caveats))
 
 

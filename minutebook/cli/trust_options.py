@@ -46,6 +46,14 @@ class TrustOptions:
         str | None,
         Option(metavar="COUNT", help="How many of each --witness must cosign. Default: all."),
     ] = None
+    timestamp_roots: Annotated[
+        list[Path] | None,
+        Option(
+            metavar="FILE",
+            help="A timestamp authority's certificates, to prove when the events existed. "
+            "May be repeated.",
+        ),
+    ] = None
 
 
 with_trust = with_options(TrustOptions)
@@ -56,6 +64,7 @@ def trust_of(
     context: Context, default_keys: "Callable[[], list[PublicKey]] | None" = None
 ) -> "Trust":
     """What the options say. Unless there are `default_keys`, they must give a key of the log."""
+    from minutebook.store.proofs.timestamps import read_roots
     from minutebook.wire.trust import Trust
 
     given = TrustOptions(**{it.name: context.params[it.name] for it in fields(TrustOptions)})
@@ -64,7 +73,8 @@ def trust_of(
         if default_keys is None:
             raise errors.InvalidArgument("Give the log's public key with --key.")
         keys = default_keys()
-    return Trust(keys, policy)
+    roots = [it for file in given.timestamp_roots or () for it in read_roots(Path(file))]
+    return Trust(keys, policy, roots)
 
 
 def public_keys(given: list[str]) -> list["PublicKey"]:

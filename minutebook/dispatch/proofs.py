@@ -11,7 +11,7 @@ from minutebook.dispatch.anchor_wait import wait_for_anchors
 from minutebook.domain import errors, limits
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row
-from minutebook.store.proofs import anchors, checkpoints
+from minutebook.store.proofs import anchors, checkpoints, timestamps
 from minutebook.store.proofs.checkpoints import SignerState
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
@@ -116,6 +116,7 @@ class Proofs:
             size=size,
             root=b64encode(root).decode(),
             unsigned_events=max(self._log.rows.last_position() - size, 0),
+            timestamp=timestamps.of(database, Checkpoint(origin, size, root)),
             missing_anchors=[it.name for it in known if it.size < size or it.state == "refused"],
         )
 

@@ -278,6 +278,23 @@ ANCHOR_RETRY_SECONDS = Limit(
 COSIGNATURE_SECONDS = Limit(
     "cosignature_seconds", 600, "Age of the newest checkpoint's cosignature", "It is renewed"
 )
+TIMESTAMP_BYTES = Limit("timestamp_bytes", 64 * KIB, "An RFC 3161 timestamp", "It does not verify")
+ROOTS_BYTES = Limit("roots_bytes", MIB, "A file of timestamp authorities' certificates")
+RECENT_TIMESTAMP_HOURS = Limit(
+    "recent_timestamp_hours",
+    24,
+    "Recent hours, all of whose timestamps are kept",
+    "The last timestamp of each earlier hour is kept",
+)
+CLOCK_SKEW_SECONDS = Limit(
+    "clock_skew_seconds",
+    10,
+    "How much later than its timestamp an event's recorded time may be",
+    "The time is reported as contradicted",
+)
+BUCKET_SECONDS = Limit(
+    "bucket_seconds", 20, "Silence from an S3 bucket, on each of two attempts", "`unavailable`"
+)
 RECHECK_EVENTS = Limit(
     "recheck_events",
     16_384,

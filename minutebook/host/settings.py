@@ -4,6 +4,7 @@ import re
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
@@ -15,6 +16,7 @@ from minutebook.domain.values import Identifier
 from minutebook.gateways.auth.oidc_issuer import Issuer
 from minutebook.kafka.settings import TOPIC_NAME, KafkaSettings
 from minutebook.runner.settings import RunnerSettings
+from minutebook.store.locked_storage.bucket import Address
 
 if TYPE_CHECKING:
     from minutebook.gateways.tls import ServerTls
@@ -60,6 +62,18 @@ def _as_origin(typed: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
+def _as_url(typed: str) -> str:
+    parts = urlsplit(url := typed.strip())
+    if url and not (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
+        raise ValueError("give an address that begins with https:// or http://")
+    return url
+
+
+def _as_bucket(typed: str) -> str:
+    return typed and str(Address.parse(typed))
+
+
+_Url = Annotated[str, AfterValidator(_as_url)]
 _Network = Annotated[str, AfterValidator(_as_network)]
 _HostName = Annotated[str, AfterValidator(_as_host)]
 _Origin = Annotated[str, AfterValidator(_as_origin)]
@@ -189,6 +203,21 @@ class Settings(RunnerSettings, KafkaSettings):
     witness_policy_file: Path | None = Field(
         None, description="A witness policy. Each witness in it is asked to cosign checkpoints."
     )
+    timestamp_url: _Url = Field(
+        "", repr=False, description="An RFC 3161 authority that timestamps each checkpoint."
+    )
+    timestamp_roots_file: Path | None = Field(
+        None, description="Certificates to check each new timestamp against, before it is stored."
+    )
+    checkpoint_bucket: Annotated[str, AfterValidator(_as_bucket)] = Field(
+        "",
+        description="`s3://BUCKET/PATH`, with Object Lock, for checkpoints and the ledger.",
+    )
+    checkpoint_lock_days: int = Field(
+        365, ge=1, le=36_500, description="How long nobody can remove what that bucket is given."
+    )
+    s3_endpoint: _Url = Field("", description="The address of an S3 service other than AWS.")
+    s3_region: str = Field("", description="The buckets' region, if not AWS's configured default.")
     database_url: str = Field(
         "", repr=False, description="A PostgreSQL database for the log, instead of the home."
     )

@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 
 
-def write_durably(path: Path, text: str, *, mode: int) -> None:
+def write_durably(path: Path, text: str | bytes, *, mode: int) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
-            file.write(text.encode())
+            file.write(text.encode() if isinstance(text, str) else text)
             file.flush()
             os.fsync(descriptor)
         Path(draft).replace(path)

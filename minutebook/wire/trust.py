@@ -1,14 +1,19 @@
 """What a verifier trusts, and the one check that every verifier makes of a checkpoint."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from minutebook.domain.errors import CheckpointUntrusted
+from minutebook.wire import merkle, timestamps
 from minutebook.wire.cosignatures import cosignatures
 from minutebook.wire.notes import Checkpoint, PublicKey, follows_a_restore
+from minutebook.wire.timestamps import Stamp, Timestamp
 from minutebook.wire.witness_policy import WitnessPolicy
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
 
 
 class Verdict(NamedTuple):
@@ -19,12 +24,42 @@ class Verdict(NamedTuple):
     """The policy's names for the witnesses that cosigned it."""
     witnessed_at: datetime | None
     """The last time at which a quorum had seen no later checkpoint. None without a quorum."""
+    stamps: Sequence[Stamp] = ()
+    """What trusted timestamp authorities have said of this checkpoint, or of earlier ones."""
+    contradicted: range = range(0)
+    """From the first to the last event given to `covering` whose time a stamp contradicts."""
+
+    @property
+    def existed_by(self) -> datetime | None:
+        return min((it.time for it in self.stamps), default=None)
+
+    def covering(self, position: int, recorded_micros: int) -> "Verdict":
+        """Narrows the verdict to the stamps that cover an event. Raises if that leaves none."""
+        if not self.stamps:
+            return self
+        if not (stamps := [it for it in self.stamps if position <= it.size]):
+            raise CheckpointUntrusted(problem=f"has no timestamp that covers position {position}")
+        wrong = self.contradicted
+        if any(recorded_micros > it.latest_recorded_micros for it in stamps):
+            wrong = _spanning(wrong, range(position, position + 1))
+        return self._replace(stamps=stamps, contradicted=wrong)
+
+    def with_times_of(self, other: "Verdict") -> "Verdict":
+        """Makes what this verdict says about time true of the other's events too."""
+        is_later = other.existed_by and other.existed_by >= (self.existed_by or other.existed_by)
+        wrong = _spanning(self.contradicted, other.contradicted)
+        return self._replace(stamps=(other if is_later else self).stamps, contradicted=wrong)
 
     def as_json(self) -> dict[str, object]:
         when = self.witnessed_at and self.witnessed_at.isoformat()
-        return {"witnesses": self.witnesses, "witnessed_at": when}
+        of_time = timestamps.facts(self.existed_by, [self.contradicted]) if self.existed_by else {}
+        return {"witnesses": self.witnesses, "witnessed_at": when, **of_time}
 
     def sentences(self) -> list[str]:
+        of_time = [timestamps.existence("These events", self.existed_by)] if self.existed_by else []
+        return self._of_witnesses() + of_time + timestamps.contradictions([self.contradicted])
+
+    def _of_witnesses(self) -> list[str]:
         if not self.witnessed_at:
             return []
         said = [
@@ -45,6 +80,8 @@ class Trust:
     keys: Collection[PublicKey] = ()
     """The log's keys, besides any in the policy. Their names are the origins that are accepted."""
     policy: WitnessPolicy = field(default_factory=WitnessPolicy)
+    timestamp_roots: Collection["Certificate"] = ()
+    """The certificates of timestamp authorities. Without any, no timestamp is believed."""
 
     @staticmethod
     def of(trusted: "Trust | Collection[PublicKey]") -> "Trust":
@@ -54,14 +91,32 @@ class Trust:
     def log_keys(self) -> list[PublicKey]:
         return [*self.keys, *self.policy.logs]
 
-    def check(self, note: str) -> Verdict:
-        """Raises `CheckpointUntrusted` unless the log signed the note, and a quorum cosigned it."""
+    def check(self, note: str, stamped: Iterable[Timestamp] | None = None) -> Verdict:
+        """Raises `CheckpointUntrusted` unless the log signed the note, and a quorum cosigned it.
+
+        If there are `timestamp_roots`, one of `stamped` must verify too. Pass None only where the
+        time is checked through other evidence.
+        """
         verdict = self.read(note)
         self.check_origin(verdict.checkpoint.origin)
         if self.policy.needs_witnesses and not verdict.witnessed_at:
             who = f"only {', '.join(verdict.witnesses)}" if verdict.witnesses else "none of them"
             raise CheckpointUntrusted(problem=f"lacks a quorum of the witnesses: {who} cosigned it")
-        return verdict
+        if stamped is None or not self.timestamp_roots:
+            return verdict
+        _, size, root = verdict.checkpoint
+        stamps = {
+            self.stamp(earlier, response)
+            for earlier, response, hashes in stamped
+            if merkle.extends(root, size, earlier.root, earlier.size, hashes)
+        }
+        if not any(stamps):
+            raise CheckpointUntrusted(problem=timestamps.NO_TIMESTAMP)
+        return verdict._replace(stamps=sorted(filter(None, stamps)))
+
+    def stamp(self, checkpoint: Checkpoint, response: bytes) -> Stamp | None:
+        roots = self.timestamp_roots
+        return timestamps.verified(checkpoint, response, roots) if roots else None
 
     def read(self, note: str) -> Verdict:
         """Like `check`, but only the log's signature is required."""
@@ -93,3 +148,9 @@ class Trust:
                     " besides your other options"
                 )
             raise CheckpointUntrusted(problem=f"has the origin {origin}, {why}")
+
+
+def _spanning(one: range, other: range) -> range:
+    if not (one and other):
+        return one or other
+    return range(min(one.start, other.start), max(one.stop, other.stop))

@@ -12,45 +12,72 @@ from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.domain import errors
 
+_IN_A_BUCKET = "s3://"
+_LOCK_DAYS = 30
+WithoutBucket = Annotated[
+    bool, Option("--without-bucket", help="Do not read the settings' checkpoint_bucket.")
+]
+
 
 def backup(
-    file: Annotated[Path, Argument(metavar="FILE", help="The file to create.")],
+    file: Annotated[
+        str, Argument(metavar="FILE", help="The file to create, or s3://BUCKET/PATH/NAME.")
+    ],
+    lock_days: Annotated[
+        int | None,
+        Option(
+            min=0,
+            max=36_500,
+            metavar="DAYS",
+            help=f"How long nobody can delete a backup in a bucket. Default: {_LOCK_DAYS}.",
+        ),
+    ] = None,
 ) -> None:
     """Back up a snapshot of the log while it stays in use. The master key is not included."""
-    from minutebook.host.store import log_database
-    from minutebook.store.backups.backup_file import back_up
-    from minutebook.store.database import schema
-    from minutebook.store.database.sqlite import Sqlite
+    from minutebook.host.operations import backup as backing_up
+    from minutebook.host.startup.buckets import backup_object
 
-    if file.exists():
-        raise errors.InvalidArgument(f"{file} exists already; name a new file.")
-    if not file.parent.is_dir():
-        raise errors.InvalidArgument(f"The folder {file.parent} does not exist; create it first.")
     interrupt_on_sigterm()
-    with closing(log_database(store_settings())) as database:
-        schema.require_log(database)
-        show_progress("rows", back_up(database, file))
-    with Sqlite(file, durable=False).peek() as tx:
-        [(position,)] = tx.execute("SELECT coalesce(max(position), 0) FROM events").fetchall()
+    settings, lock, facts = store_settings(), "", {}
+    if file.startswith(_IN_A_BUCKET):
+        target, days = backup_object(settings, file), _LOCK_DAYS if lock_days is None else lock_days
+        position, until = backing_up.to_bucket(settings, target, days, show_progress)
+        facts = {"locked_until": until and until.isoformat()}
+        lock = "\nIt is not locked against the bucket's administrators."
+        if until:
+            lock = (
+                f"\nNobody can delete it until {until:%Y-%m-%d}. To make content that is erased "
+                "meanwhile unreadable in it, retire the master key."
+            )
+    elif lock_days is not None:
+        raise errors.InvalidArgument("--lock-days applies only to a backup in a bucket.")
+    else:
+        position = backing_up.to_file(settings, Path(file), show_progress)
     terminal.report(
-        {"path": str(file), "position": position},
-        f"{file} has the log up to position {position:,}. "
-        "To restore it you also need the master key and the checkpoint folder.",
+        {"path": file, "position": position, **facts},
+        f"{file} has the log up to position {position:,}. To restore it you also need the master "
+        f"key and the checkpoint folder{' or bucket' * bool(settings.checkpoint_bucket)}.{lock}",
     )
 
 
 def restore(
-    file: Annotated[Path, Argument(metavar="FILE", help="A file written by 'store backup'.")],
+    file: Annotated[
+        str, Argument(metavar="FILE", help="A file or an s3:// object written by 'store backup'.")
+    ],
     without_ledger: Annotated[
         bool, Option("--without-ledger", help="Skip the ledger. Later erasures and holds are lost.")
     ] = False,
+    without_bucket: WithoutBucket = False,
 ) -> None:
     """Restore a backup into an empty store, and apply the ledger's later entries to it."""
     from minutebook.host.operations import restore as restoring
+    from minutebook.host.startup.buckets import backup_object, bucket_contents
 
     interrupt_on_sigterm()
     settings = store_settings(any_store=True)
-    done = restoring.restore(settings, file, show_progress, without_ledger=without_ledger)
+    source = backup_object(settings, file) if file.startswith(_IN_A_BUCKET) else Path(file)
+    bucket = None if without_bucket else bucket_contents(settings)
+    done = restoring.restore(settings, source, bucket, show_progress, without_ledger=without_ledger)
     lost = (
         f"positions {done.position + 1:,} to {done.last_signed:,}" if done.lost_events else "none"
     )
@@ -70,9 +97,11 @@ def recover(
     without_ledger: Annotated[
         bool, Option("--without-ledger", help="Skip the ledger. Lost erasures and holds stay lost.")
     ] = False,
+    without_bucket: WithoutBucket = False,
 ) -> None:
     """Resume a log that has lost events: record the loss, and reapply the erasure ledger."""
     from minutebook.host.operations import recovery
+    from minutebook.host.startup.buckets import bucket_contents
     from minutebook.host.store import log_database, refuse_if_lost
     from minutebook.store.database import schema
     from minutebook.store.recovery import lost_events
@@ -87,12 +116,15 @@ def recover(
             raise errors.Misconfigured(
                 "The log lacks this release's migrations. Run 'minutebook migrate' first."
             )
-        if not yes and (loss := recovery.known_loss(settings, database)):
+        bucket = None if without_bucket else bucket_contents(settings)
+        if not yes and (loss := recovery.known_loss(settings, database, bucket)):
             raise errors.LogWentBack(
                 f"{recovery.describe(database, loss)} If a later copy of the log exists, put that "
                 "back instead. To accept the loss and go on, run this again with --yes."
             )
-        done = yes and recovery.on_request(settings, database, without_ledger=without_ledger)
+        done = yes and recovery.on_request(
+            settings, database, bucket, without_ledger=without_ledger
+        )
     if not done:
         return terminal.report({"recovered": False}, "No event is known to be lost.")
     terminal.report(

@@ -94,7 +94,12 @@ class AuditCalls(Calls):
         )
         evidence = await once_signed(ask, on_wait)
         signed, purged = evidence.checkpoint, set[str]()
-        opening = Opening(format=FORMAT, session_id=session_id, checkpoint=signed.note)
+        opening = Opening(
+            format=FORMAT,
+            session_id=session_id,
+            checkpoint=signed.note,
+            timestamps=evidence.timestamps or None,
+        )
         with created_whole(target, during="export") as file:
             file.write(
                 Line(bundle=opening).encoded() + Line(statement=evidence.statement).encoded()

@@ -2,6 +2,7 @@
 
 import uuid
 from asyncio import to_thread
+from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -11,6 +12,7 @@ from itertools import chain
 from minutebook.api import audit as api
 from minutebook.api import bundle_file
 from minutebook.api.bundle_file import StatedStream, Statement
+from minutebook.api.timestamps import ProvenTimestamp
 from minutebook.commands.audit.bundle_statement import statement_for
 from minutebook.dispatch.context import Context
 from minutebook.dispatch.proofs import proven
@@ -24,8 +26,9 @@ from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row, disclose
 from minutebook.store.log.unit_of_work import UnitOfWork
-from minutebook.store.proofs import attestations
+from minutebook.store.proofs import attestations, timestamps
 from minutebook.store.proofs.tree import Tree
+from minutebook.wire.notes import Checkpoint
 
 _NO_KEYS = (
     f"format: this server writes only bundles of format {bundle_file.FORMAT}, which hold no key. "
@@ -82,6 +85,7 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
             checkpoint=signed,
             statement=api.SignedStatement(text=text, event=proven(tree, stated, signed.size)),
             streams=[_accounted(log, tree, it, stated.id, signed.size) for it in statement.streams],
+            timestamps=_timestamps(context, statement, signed),
         )
 
     return await to_thread(gather)
@@ -139,6 +143,14 @@ def _statement_id(context: Context, text: bytes) -> str:
 def _last_stated(context: Context, text: bytes) -> Row | None:
     rows = context.log.rows.of_stream(_statement_id(context, text), desc=True, limit=1)
     return next(iter(rows), None)
+
+
+def _timestamps(
+    context: Context, statement: Statement, signed: api.SignedCheckpoint
+) -> list[ProvenTimestamp]:
+    last = max(context.backend.proofs.row(it.stream_id, it.version).id for it in statement.streams)
+    checkpoint = Checkpoint(signed.origin, signed.size, b64decode(signed.root))
+    return timestamps.proven(context.log.database, last, checkpoint)
 
 
 def _accounted(

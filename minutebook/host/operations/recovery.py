@@ -16,8 +16,10 @@ from minutebook.domain.events import Claim, Facts
 from minutebook.domain.store_events import LogRecovered
 from minutebook.host import home
 from minutebook.host.settings import Settings
-from minutebook.host.startup.signing import checkpoint_folder, own_folder, signing_key_path
-from minutebook.store.database import Database, Holding
+from minutebook.host.startup.signing import checkpoint_folder, log_of, own_folder, signing_key_path
+from minutebook.store.database import Database, Holding, schema
+from minutebook.store.locked_storage.comparison import Comparison
+from minutebook.store.locked_storage.contents import Contents
 from minutebook.store.log.commit_batch import Write
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.event_log import Log, system_micros
@@ -54,11 +56,17 @@ def can_decide(settings: Settings, database: Database) -> bool:
     )
 
 
-def known_loss(settings: Settings, database: Database, *, thorough: bool = True) -> Loss | None:
-    """The loss shown by the `lost_events` table and the checkpoint folder, if any. Read-only."""
+def known_loss(
+    settings: Settings, database: Database, bucket: Contents | None = None, *, thorough: bool = True
+) -> Loss | None:
+    """The loss shown by the `lost_events` table, the checkpoint folder and `bucket`. Read-only."""
     folder = own_folder(settings, database)
     shown = losses.shown_by(folder, database, thorough=thorough) if folder else []
     found = losses.unsettled(database) + shown
+    if bucket:
+        bucket.require_own(schema.origin(database))
+        known = {it.digest for it in found}
+        found += [it for it in Comparison(bucket, database).losses() if it.digest not in known]
     return Loss(found) if found else None
 
 
@@ -84,14 +92,26 @@ def alone(database: Database) -> Iterator[Holding | None]:
             done.set()
 
 
-def on_request(settings: Settings, database: Database, *, without_ledger: bool) -> Recovered | None:
+def take_ledger(bucket: Contents, folder: Folder, origin: str) -> None:
+    """Put the bucket's ledger back in the folder, from where it is applied."""
+    bucket.require_own(origin)
+    if log_of(folder) - {origin}:
+        raise errors.Misconfigured(
+            f"{folder.path} belongs to another log. Set checkpoint_folder to this log's folder."
+        )
+    bucket.copy_ledger_to(folder)
+
+
+def on_request(
+    settings: Settings, database: Database, bucket: Contents | None, *, without_ledger: bool
+) -> Recovered | None:
     """Run `minutebook store recover`. Returns None if nothing is known to be lost."""
     with alone(database) as holding:
         if holding is None:
             raise errors.Overloaded("Another process is checking or recovering the log; try again.")
         server = history_check.status(database).server
-        loss, folder = known_loss(settings, database), own_folder(settings, database)
-        has_ledger = folder and Ledger(folder).reached().origin
+        loss, folder = known_loss(settings, database, bucket), own_folder(settings, database)
+        has_ledger = (folder and Ledger(folder).reached().origin) or (bucket and bucket.public_key)
         needs_ledger = (loss and loss.needs_operator) or not can_decide(settings, database)
         if needs_ledger and not (has_ledger or without_ledger):
             raise errors.Misconfigured(
@@ -99,6 +119,8 @@ def on_request(settings: Settings, database: Database, *, without_ledger: bool) 
                 "the log has lost cannot be reapplied. Set checkpoint_folder, or pass "
                 "--without-ledger to recover anyway."
             )
+        if bucket and loss:
+            take_ledger(bucket, checkpoint_folder(settings), schema.origin(database))
         done = recover(settings, database, loss, holding, automatic=False) if loss else None
         history_check.confirm_server(database, server)
     return done

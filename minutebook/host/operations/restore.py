@@ -17,9 +17,12 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup.signing import checkpoint_folder, log_of
 from minutebook.host.store import log_database
 from minutebook.store.backups.backup_file import working_copy
+from minutebook.store.backups.in_bucket import BackupObject
 from minutebook.store.database import Database, schema
 from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.durable_files import sync
+from minutebook.store.locked_storage.comparison import Comparison
+from minutebook.store.locked_storage.contents import Contents
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.recovery import lost_events as losses
@@ -39,7 +42,14 @@ class Restored(NamedTuple):
     reapplied: int
 
 
-def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: bool) -> Restored:
+def restore(
+    settings: Settings,
+    backup: Path | BackupObject,
+    bucket: Contents | None,
+    show: Show,
+    *,
+    without_ledger: bool,
+) -> Restored:
     folder = checkpoint_folder(settings)
     with ExitStack() as exits:
         target = exits.enter_context(closing(log_database(settings)))
@@ -48,11 +58,14 @@ def restore(settings: Settings, backup: Path, show: Show, *, without_ledger: boo
         # Another process would write the old log's checkpoints to the same folder.
         home.lock_out_others(settings, exits, then="restore")
         scratch = exits.enter_context(tempfile.TemporaryDirectory(".restore", ".", settings.home))
-        with closing(staged := working_copy(backup, Path(scratch, backup.name))):
+        with closing(staged := working_copy(backup, Path(scratch, "backup"))):
             schema.migrate(staged, schema.migrations("sqlite"))
-            _check_folder(folder, schema.origin(staged), without_ledger)
+            origin = schema.origin(staged)
+            _check_folder(folder, origin, without_ledger or bool(bucket and bucket.public_key))
+            if bucket:
+                recovery.take_ledger(bucket, folder, origin)
             folder.take_back()  # Clean up after an earlier restore that was killed.
-            restored, lost = _begin_new_epoch(settings, staged, folder, show)
+            restored, lost = _begin_new_epoch(settings, staged, folder, bucket, show)
         try:
             # Move the checkpoints before the log exists, or a signer would find them ahead of it.
             folder.set_aside(lost, restored.epoch)
@@ -101,9 +114,9 @@ def _has_begun(target: Database, epoch: str) -> bool:
 
 
 def _begin_new_epoch(
-    settings: Settings, staged: Database, folder: Folder, show: Show
+    settings: Settings, staged: Database, folder: Folder, bucket: Contents | None, show: Show
 ) -> tuple[Restored, list[Path]]:
-    loss = recovery.known_loss(settings, staged) or Loss([])
+    loss = recovery.known_loss(settings, staged, bucket) or Loss([])
     log = recovery.after_loss(settings, staged, loss)
     log.keys.check_masters()
     head = log.rows.head()
@@ -112,8 +125,15 @@ def _begin_new_epoch(
     epochs = [epoch for (epoch,) in staged.rows("SELECT epoch FROM epochs")]
     # Ignore checkpoints of epochs that the backup lacks: they belong to another history.
     kept = [c for _, _, c in signed if c.size <= head.position and c.origin[-32:] in epochs]
-    show("events", Verification(staged, kept).run())
+    comparison = Comparison(bucket, staged) if bucket else None
+    locked = comparison.within(head.position) if comparison else []
+    check = Verification(staged, kept, sizes=[it.checkpoint.size for it in locked])
+    show("events", check.run())
     last_note, last_size = (signed[0][1], signed[0][2].size) if signed else (None, 0)
+    if comparison:
+        comparison.check(locked, check.roots)
+        if (newest := comparison.newest()) and newest[0].checkpoint.size > last_size:
+            last_note, last_size = newest[1], newest[0].checkpoint.size
     lost_events = max(last_size - head.position, 0)
     losses.record(staged, loss.seen_events)
     epoch = recovery.begin_epoch(

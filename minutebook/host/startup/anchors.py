@@ -1,7 +1,10 @@
 """Builds the anchors that the settings name. Building one contacts nothing."""
 
+from functools import partial
+
 from minutebook.connections.anchors import Anchor
 from minutebook.domain import errors
+from minutebook.domain.failures import from_os_error
 from minutebook.host.settings import Settings
 from minutebook.host.startup.signing import checkpoint_folder
 from minutebook.store.database import Database
@@ -16,7 +19,34 @@ def configured_anchors(settings: Settings, database: Database) -> list[Anchor]:
 
         folder = checkpoint_folder(settings)
         found += [WitnessAnchor(it, database, folder) for it in _witnesses(settings)]
+    if settings.timestamp_url:
+        found.append(_timestamp_authority(settings, database))
+    if settings.checkpoint_bucket:
+        found.append(_bucket(settings, database))
     return found
+
+
+def _timestamp_authority(settings: Settings, database: Database) -> Anchor:
+    from minutebook.jobs.timestamping import TimestampAnchor
+    from minutebook.store.proofs.timestamps import read_roots
+
+    file = settings.timestamp_roots_file
+    try:
+        roots = read_roots(settings.home / file.expanduser()) if file else []
+    except (errors.MinutebookError, OSError) as error:
+        why = from_os_error(error) if isinstance(error, OSError) else error
+        raise errors.Misconfigured(f"timestamp_roots_file: {why}") from None
+    return TimestampAnchor(settings.timestamp_url, roots, database, checkpoint_folder(settings))
+
+
+def _bucket(settings: Settings, database: Database) -> Anchor:
+    from minutebook.host.startup.buckets import bucket_at
+    from minutebook.jobs.bucket_copying import BucketAnchor
+    from minutebook.store.locked_storage.bucket import Address
+
+    url, days = settings.checkpoint_bucket, settings.checkpoint_lock_days
+    connect = partial(bucket_at, settings, Address.parse(url))
+    return BucketAnchor(url, connect, days, database, checkpoint_folder(settings))
 
 
 def _witnesses(settings: Settings) -> list[Witness]:

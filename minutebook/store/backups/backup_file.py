@@ -7,6 +7,7 @@ from pathlib import Path
 
 from minutebook.connections.new_files import publish
 from minutebook.domain import errors
+from minutebook.store.backups.in_bucket import BackupObject
 from minutebook.store.database import Database, Transaction, insert, schema
 from minutebook.store.database.sqlite import Sqlite, write_lock_of
 from minutebook.store.durable_files import sync
@@ -53,10 +54,14 @@ def _write(source: Database, path: Path) -> Generator[tuple[int, int], None, Non
         remove_database(draft)
 
 
-def working_copy(backup: Path, path: Path) -> Sqlite:
+def working_copy(backup: Path | BackupObject, path: Path) -> Sqlite:
     """Copy a backup to `path`, and check that it is an intact database with a log's tables."""
-    copy = Sqlite(Path(shutil.copyfile(backup, path)), durable=True)
+    if isinstance(backup, Path):
+        shutil.copyfile(backup, path)
+    else:
+        backup.read_into(path)
     path.chmod(0o600)
+    copy = Sqlite(path, durable=True)
     try:
         with copy.peek() as tx:
             if not all(copy.has_table(tx, name) for name in ("migrations", "epochs", "events")):

@@ -13,3 +13,4 @@ GRANT INSERT, UPDATE, DELETE ON otlp_records, otlp_messages, otlp_routes TO {rol
 GRANT INSERT, UPDATE (hash) ON tree_nodes TO {role};
 GRANT INSERT, UPDATE (checkpoint, refusal) ON signer TO {role};
 GRANT INSERT, UPDATE (settled) ON lost_events TO {role};
+GRANT INSERT, UPDATE, DELETE ON timestamps TO {role};

@@ -69,7 +69,8 @@ class _Reader:
         self._erased: list[str] = []
         self._attested: dict[tuple[str, int], str] = {}
         self._opening: Opening = self._next("bundle", "the header of a bundle")
-        self._verdict = trust.check(self._opening.checkpoint)
+        stamped = [it.unchecked() for it in self._opening.timestamps or ()]
+        self._verdict = trust.check(self._opening.checkpoint, stamped)
         self._checkpoint = self._verdict.checkpoint
 
     def check(self) -> Checked:
@@ -144,7 +145,7 @@ class _Reader:
         key, carried, created = None, Carried(), {}
         for version in range(1, stream.version + 1):
             event = self._next_event(version)
-            header = self._proven(event)
+            header = self._dated(event)
             if (header["stream_id"], header["version"]) != (stream.stream_id, version):
                 raise self.failure(f"version {version} is missing")
             if self._opening.format == 1 and COMMITMENT in header:
@@ -187,7 +188,7 @@ class _Reader:
         """Read the next event. An attestation line before it replaces the current attestation."""
         line = self._read()
         if line.attestation and line.model_fields_set == {"attestation"}:
-            header = self._proven(line.attestation)
+            header = self._dated(line.attestation)
             if header["type"] != ContentAttested.type:
                 raise self.failure("this event is not an attestation")
             facts = header["facts"]
@@ -197,6 +198,12 @@ class _Reader:
             line = self._read()
         event: ProvenEvent = self._only(line, "event", f"version {version}")
         return event
+
+    def _dated(self, event: ProvenEvent) -> dict[str, Any]:
+        """Like `_proven`, for an event that the time in the bundle's verdict must be true of."""
+        header = self._proven(event)
+        self._verdict = self._verdict.covering(event.position, event.recorded_micros)
+        return header
 
     def _proven(self, event: ProvenEvent) -> dict[str, Any]:
         try:

@@ -12,9 +12,11 @@ from minutebook.domain import limits
 from minutebook.store.database import Database
 from minutebook.store.durable_files import write_durably
 from minutebook.wire.cosignatures import with_signatures
+from minutebook.wire.notes import Checkpoint
 from minutebook.wire.witness_policy import WitnessPolicy
 
 KEY_FILE = "public.key"
+TIMESTAMP_SUFFIX = ".tsr"
 _UNSETTLED = "restore-under-way"
 _DIGITS = 16
 _SIGNIFICANT_BITS = 5
@@ -59,6 +61,13 @@ class Folder:
             if kept.startswith(note):
                 self.write(name, with_signatures(kept, line))
 
+    def add_timestamp(self, checkpoint: Checkpoint, response: bytes) -> None:
+        """Put a checkpoint's timestamp beside its file, if the folder has that checkpoint."""
+        stem = f"{checkpoint.size:0{_DIGITS}}"
+        with suppress(FileNotFoundError):
+            if read_note(self.path / f"{stem}.checkpoint").startswith(checkpoint.text):
+                self.write(stem + TIMESTAMP_SUFFIX, response)
+
     def set_aside(self, files: list[Path], epoch: str) -> None:
         """Move checkpoints of the history lost before `epoch` to a subfolder, as evidence.
 
@@ -66,8 +75,8 @@ class Folder:
         """
         self.write(_UNSETTLED, epoch)
         for file in files:
-            self.write(f"{_aside(epoch)}/{file.name}", read_note(file))
-            file.unlink()
+            self._copy(file, f"{_aside(epoch)}/")
+            _remove(file)
 
     def settle(self) -> None:
         (self.path / _UNSETTLED).unlink(missing_ok=True)
@@ -77,16 +86,21 @@ class Folder:
         with suppress(FileNotFoundError):
             aside = self.path / _aside((self.path / _UNSETTLED).read_text())
             for file in Folder(aside).files():
-                self.write(file.name, read_note(file))
+                self._copy(file, "")
             shutil.rmtree(aside)
         self.settle()
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str | bytes) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Nothing here is secret, so files take the folder's read permissions.
         mode = self.path.stat().st_mode
         (self.path / name).parent.mkdir(mode=mode & 0o777, exist_ok=True)
         write_durably(self.path / name, text, mode=0o600 | mode & 0o044)
+
+    def _copy(self, file: Path, subfolder: str) -> None:
+        if (timestamp := file.with_suffix(TIMESTAMP_SUFFIX)).exists():
+            self.write(subfolder + timestamp.name, timestamp.read_bytes())
+        self.write(subfolder + file.name, read_note(file))
 
     def _thin_out(self) -> None:
         """Delete most old checkpoints. The newest detects tampering; the rest only locate it."""
@@ -95,8 +109,13 @@ class Folder:
             size = int(file.stem)
             shift = max(size.bit_length() - _SIGNIFICANT_BITS, 0)
             if (rounded := size >> shift << shift) in kept:
-                file.unlink(missing_ok=True)
+                _remove(file)
             kept.add(rounded)
+
+
+def _remove(file: Path) -> None:
+    file.with_suffix(TIMESTAMP_SUFFIX).unlink(missing_ok=True)
+    file.unlink(missing_ok=True)
 
 
 def _aside(epoch: str) -> str:

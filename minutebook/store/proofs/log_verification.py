@@ -17,6 +17,8 @@ class Verification:
         database: Database,
         checkpoints: Iterable[Checkpoint],
         on_blob: Callable[[], object] = lambda: None,
+        *,
+        sizes: Iterable[int] = (),
     ) -> None:
         self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
         self.tree = merkle.Frontier()
@@ -27,6 +29,9 @@ class Verification:
         self.last_erasure = 0
         self.unchecked_blobs = 0
         """The number of blobs that the tree does not cover, since they were stored in format 1."""
+        self.roots: dict[int, bytes] = {}
+        """The tree's root at each of `sizes` that the log reaches."""
+        self._sizes = sorted({size for size in sizes if size >= 0}, reverse=True)
         self._database = database
         self._on_blob = on_blob
 
@@ -46,7 +51,11 @@ class Verification:
 
     def _advance(self, log: LeafChecker, through: int) -> Generator[tuple[int, int], None, None]:
         for leaves in log.pages(self.tree.size, through):
-            self.tree.extend(leaves)
+            start = self.tree.size
+            while self._sizes and self._sizes[-1] <= start + len(leaves):
+                self.tree.extend(leaves[self.tree.size - start : self._sizes.pop() - start])
+                self.roots[self.tree.size] = self.tree.root
+            self.tree.extend(leaves[self.tree.size - start :])
             yield self.tree.size, max(log.head, through)
 
     def _compare(self, tx: Transaction, checkpoint: Checkpoint, origins: dict[str, int]) -> None:

@@ -28,7 +28,7 @@ class CheckedMatter(NamedTuple):
     """The role that the exporter had."""
     bundles: int
     verdict: Verdict
-    """Of the checkpoint that signs the manifest."""
+    """Of the checkpoint that signs the manifest. Its time is true of every bundle."""
 
 
 def check_matter(folder: Path, trust: Trust | list[PublicKey]) -> CheckedMatter:
@@ -57,6 +57,7 @@ def check_matter(folder: Path, trust: Trust | list[PublicKey]) -> CheckedMatter:
                 proven = check_bundle(file, trust)
             except errors.VerificationFailed as error:
                 raise _failure([f"in {name}, {error.details['problem']}"]) from None
+        verdict = verdict.with_times_of(proven.verdict)
         if Path(name).stem != proven.statement.session_id:
             raise _failure([f"{name} is the bundle of another session"])
         # Every member can have a manifest signed, since each may export their own sessions.

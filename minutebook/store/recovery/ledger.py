@@ -6,6 +6,7 @@ is a file in the checkpoint folder, with the event's header and facts but no con
 
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePath
 from typing import NamedTuple
 
 from minutebook.domain import errors
@@ -62,7 +63,7 @@ class Ledger:
             return
         while rows := log_rows.headers(after, head.position, _PAGE_EVENTS, None, _TYPES, ()):
             for row in rows:
-                name = f"ledger/{row.recorded_micros:019}-{row.id:019}.json"
+                name = _name(row.recorded_micros, row.id)
                 wanted = is_withdrawal(event_fields(row.state)["facts"])
                 if wanted and not (self._folder.path / name).exists():
                     self._folder.write(name, row.state.decode() + "\n")
@@ -80,19 +81,35 @@ class Ledger:
     def entries(self, after_micros: int = -1) -> Iterator[SeenEvent]:
         """Yield the entries recorded after `after_micros`, in time order across all epochs."""
         for file in sorted((self._folder.path / "ledger").glob("[0-9]*.json")):
-            try:
-                micros, position = map(int, file.stem.split("-"))
-                if micros <= after_micros:
-                    continue
-                entry = SeenEvent.of_body("ledger", position, micros, file.read_bytes().strip())
-                event_of(entry)
-            except (ValueError, KeyError, TypeError, OverflowError):
+            micros = file.stem.partition("-")[0]
+            if micros.isdecimal() and int(micros) <= after_micros:
+                continue
+            if not (entry := parsed(file.name, file.read_bytes())):
                 raise errors.StoreCorrupt(
                     f"The ledger's {file} is damaged. Put a copy of that file back, or remove it "
                     "to go on without that one entry.",
                     what=f"The ledger's {file}",
-                ) from None
+                )
             yield entry
+
+    def put_back(self, entry: SeenEvent) -> None:
+        """Write an entry that was kept elsewhere, unless the folder has it unchanged."""
+        name, text = _name(entry.recorded_micros, entry.position), (entry.body or b"") + b"\n"
+        if not ((file := self._folder.path / name).exists() and file.read_bytes() == text):
+            self._folder.write(name, text.decode())
+
+
+def parsed(name: str, data: bytes) -> SeenEvent | None:
+    """The entry that a file of the ledger holds, or None if the file is damaged."""
+    with suppress(ValueError, KeyError, TypeError, OverflowError):
+        micros, position = map(int, PurePath(name).stem.split("-"))
+        event_of(entry := SeenEvent.of_body("ledger", position, micros, data.strip()))
+        return entry if position < 2**62 else None
+    return None
+
+
+def _name(recorded_micros: int, position: int) -> str:
+    return f"ledger/{recorded_micros:019}-{position:019}.json"
 
 
 def event_of(entry: SeenEvent) -> Event:

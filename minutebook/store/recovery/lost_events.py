@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import islice
+from typing import NamedTuple
 
 from minutebook.domain import errors
 from minutebook.domain.store_events import LogRestored
@@ -81,7 +82,7 @@ def named(first: int, last: int) -> str:
 def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEvent]:
     """Return the seen events that the log lacks and `lost_events` does not list yet.
 
-    It does not handle checkpoints; `_lost_checkpoints` does.
+    It does not handle checkpoints; `of_checkpoints` does.
     """
     lacked: list[SeenEvent] = []
     remaining = iter(seen_events)
@@ -104,9 +105,9 @@ def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[Seen
     lost = missing(database, filter(None, [ledger.reached().seen_event]))
     if not (lost or thorough):
         return []
-    restored = _last_restore_micros(database)
+    restored = last_restore_micros(database)
     lost += missing(database, ledger.entries(after_micros=restored))
-    return lost + _not_yet_recorded(database, _lost_checkpoints(folder, database))
+    return lost + of_checkpoints(database, _trusted_checkpoints(folder))
 
 
 def record(database: Database, lost: Sequence[SeenEvent]) -> None:
@@ -136,24 +137,42 @@ def _not_yet_recorded(database: Database, lost: list[SeenEvent]) -> list[SeenEve
     return [it for it in lost if it[:2] not in known]
 
 
-def _last_restore_micros(database: Database) -> int:
-    """The time of the last restore, or 0. That restore applied every earlier ledger entry."""
-    head = _head(database)
+class EpochStart(NamedTuple):
+    """The first event of an epoch."""
 
-    def event_at(position: int) -> tuple[int, str, int]:
-        sql = "SELECT epoch_number, type, recorded_at FROM events WHERE position >= ?"
-        return tuple(database.rows(f"{sql} ORDER BY position LIMIT 1", [position])[0])
+    epoch_number: int
+    type: str
+    recorded_micros: int
+    position: int
 
-    for (number,) in database.rows("SELECT number FROM epochs WHERE number > 1 ORDER BY 1 DESC"):
+
+def epoch_starts(database: Database) -> list[EpochStart]:
+    """The start of each epoch after the first, oldest first."""
+    head, found = _head(database), []
+
+    def event_at(position: int) -> EpochStart:
+        sql = "SELECT epoch_number, type, recorded_at, position FROM events WHERE position >= ?"
+        return EpochStart(*database.rows(f"{sql} ORDER BY position LIMIT 1", [position])[0])
+
+    for (number,) in database.rows("SELECT number FROM epochs WHERE number > 1 ORDER BY 1"):
         first = 1 + bisect_left(range(1, head + 1), number, key=lambda at: event_at(at)[0])
-        if first <= head and (event := event_at(first))[1] == LogRestored.type:
-            return event[2]
-    return 0
+        if first <= head:
+            found.append(event_at(first))
+    return found
 
 
-def _lost_checkpoints(folder: Folder, database: Database) -> list[SeenEvent]:
+def last_restore_micros(database: Database) -> int:
+    """The time of the last restore, or 0. That restore applied every earlier ledger entry."""
+    restores = (it for it in epoch_starts(database) if it.type == LogRestored.type)
+    return max((it.recorded_micros for it in restores), default=0)
+
+
+def of_checkpoints(
+    database: Database, newest_first: Iterable[tuple[Checkpoint, SeenEvent]]
+) -> list[SeenEvent]:
+    """Return the checkpoints that the log does not match and `lost_events` does not list yet."""
     lost, doubtful = [], []
-    for checkpoint, seen_event in _trusted_checkpoints(folder):
+    for checkpoint, seen_event in newest_first:
         if checkpoint.size > _head(database):
             lost.append(seen_event)
         elif _stored_root(database, checkpoint.size) == checkpoint.root:
@@ -168,7 +187,7 @@ def _lost_checkpoints(folder: Folder, database: Database) -> list[SeenEvent]:
             tree.extend([leaf for (leaf,) in rows])
         if tree.root != checkpoint.root:
             lost.append(seen_event)
-    return lost
+    return _not_yet_recorded(database, lost)
 
 
 def _trusted_checkpoints(folder: Folder) -> Iterator[tuple[Checkpoint, SeenEvent]]:

@@ -12,6 +12,7 @@ from tests.fuzz.targets import (
     places,
     records,
     texts,
+    timestamps,
     transcripts,
     witnesses,
 )
@@ -42,6 +43,8 @@ TARGETS = {
     "public-key": evidence.public_key,
     "cosignatures": witnesses.cosigned_note,
     "witness-policy": witnesses.policy,
+    "timestamp": timestamps.response,
+    "timestamp-roots": timestamps.roots,
     "bundle": evidence.bundle,
     "acp": acp.overheard,
     "acp-stored": acp.stored,

@@ -1,0 +1,139 @@
+"""A bucket as an anchor: it is given the ledger, and each checkpoint with its receipts."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from minutebook.api.anchors import AnchorKind
+from minutebook.connections.anchors import AnchorAway, AnchorRefused
+from minutebook.domain import errors
+from minutebook.store.database import Database, schema
+from minutebook.store.locked_storage.bucket import Bucket
+from minutebook.store.locked_storage.comparison import Comparison
+from minutebook.store.locked_storage.contents import (
+    LEDGER_ENTRY,
+    Contents,
+    note_name,
+    timestamp_name,
+)
+from minutebook.store.proofs import anchors, checkpoints, timestamps
+from minutebook.store.proofs.checkpoints import KEY_FILE, Folder
+from minutebook.store.recovery import ledger
+from minutebook.wire.notes import Checkpoint
+
+_RECEIPTS_SECONDS, _POLL_SECONDS = 0.5, 0.02
+
+
+class BucketAnchor:
+    kind: AnchorKind = "bucket"
+    repeat_seconds: float | None = 2  # Ledger entries and receipts arrive between checkpoints.
+
+    def __init__(
+        self,
+        url: str,
+        connect: Callable[[], Bucket],
+        lock_days: int,
+        database: Database,
+        folder: Folder,
+    ) -> None:
+        self.name = url
+        self._connect = connect
+        self._lock_days = lock_days
+        self._database = database
+        self._folder = folder
+        self._copying = threading.Lock()
+        self._bucket: Bucket | None = None
+        self._written: set[str] = set()
+        """The ledger's entries in the bucket, and the key."""
+        self._last_note = ""
+        self._timestamped = 0
+
+    async def send(self, note: str, checkpoint: Checkpoint) -> bytes:
+        if not self._copying.acquire(blocking=False):
+            raise AnchorAway("An earlier copy to it has not finished yet.")
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def copy() -> None:
+            try:
+                self._copy(note, checkpoint)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        done.add_done_callback(lambda _: self._copying.release())
+        # A daemon, so that a bucket which does not answer cannot keep the process from ending.
+        threading.Thread(target=copy, name="minutebook-bucket", daemon=True).start()
+        try:
+            await asyncio.wrap_future(done)
+        except (errors.Misconfigured, errors.LogWentBack) as error:
+            raise AnchorRefused(str(error)) from error
+        return b""
+
+    def _copy(self, note: str, checkpoint: Checkpoint) -> None:
+        """The ledger goes first, so the bucket has every entry that a checkpoint in it covers."""
+        bucket = self._bucket = self._bucket or self._opened()
+
+        def write(name: str, data: bytes) -> None:
+            bucket.write(name, data, self._lock_days)
+
+        for name in self._new_entries():
+            if ledger.parsed(name, data := (self._folder.path / name).read_bytes()):
+                write(name, data)
+                self._written.add(name)
+        if KEY_FILE not in self._written and (signer := checkpoints.posted(self._database)):
+            write(KEY_FILE, f"{signer.public_key}\n".encode())
+            self._written.add(KEY_FILE)
+        self._wait_for_receipts(note)
+        note = anchors.cosigned(self._database, note, checkpoint.size)
+        if (name := note_name(checkpoint, note)) != self._last_note:
+            write(name, note.encode())
+            self._last_note = name
+        for stamped, response in timestamps.after(self._database, self._timestamped):
+            write(timestamp_name(stamped), response)
+            self._timestamped = stamped.size
+
+    def _opened(self) -> Bucket:
+        """Learns what the bucket has. It refuses to add to a history that this log contradicts."""
+        contents = Contents(self._connect())
+        contents.require_own(schema.origin(self._database))
+        comparison, signer = (
+            Comparison(contents, self._database),
+            checkpoints.posted(self._database),
+        )
+        if comparison.losses():
+            raise errors.LogWentBack(
+                "It has events that the log lacks, so the log was cut, rewritten or replaced with "
+                "an older copy. Run 'minutebook audit verify' and 'minutebook store recover'."
+            )
+        if signer and contents.public_key and str(contents.public_key) != signer.public_key:
+            raise errors.Misconfigured("It holds another signing key for this log.")
+        self._lock_days = max(self._lock_days, contents.default_lock_days)
+        self._written = {it.name for it in contents.ledger} | contents.objects.keys() & {KEY_FILE}
+        self._last_note = next((it.stored.name for it in comparison.binding), "")
+        copied = {it.checkpoint for it in contents.timestamps}
+        for stamped, _ in timestamps.after(self._database, 0):
+            if stamped not in copied:
+                break
+            self._timestamped = stamped.size
+        return contents.bucket
+
+    def _new_entries(self) -> list[str]:
+        with suppress(FileNotFoundError):
+            names = {f"ledger/{name}" for name in os.listdir(self._folder.path / "ledger")}
+            return sorted(filter(LEDGER_ENTRY.fullmatch, names - self._written))
+        return []
+
+    def _wait_for_receipts(self, note: str) -> None:
+        """Gives the other anchors a moment, so that most checkpoints are written only once."""
+        deadline = time.monotonic() + _RECEIPTS_SECONDS
+        while time.monotonic() < deadline:
+            others = [it for it in anchors.rows(self._database) if it.kind != self.kind]
+            if all(it.tried == note or it.silent for it in others):
+                return
+            time.sleep(_POLL_SECONDS)
