@@ -13,7 +13,13 @@ def recording_with_subagents(book: Client, session_id: str) -> Recording:
     pairs: list[tuple[Recording, Recording]] = []
     for parent in parents:
         for parent_id in parent.lineage:
-            for row in book.sessions(parent_id=parent_id, kinds=["subagent"], archived="include"):
+            children = book.sessions(
+                parent_id=parent_id,
+                owner=whole.session.owner,
+                kinds=["subagent"],
+                archived="include",
+            )
+            for row in children:
                 if row.id in seen or row.erased or row.deleted:
                     continue
                 seen.add(row.id)

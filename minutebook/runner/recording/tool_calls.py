@@ -79,6 +79,8 @@ class Call:
         given = self.known.get("rawInput")
         if given is None:
             given = {key: self.known[key] for key in ("title", "locations") if key in self.known}
+            if given == {"title": self._stated}:  # The title only repeats the tool's name.
+                given = {}
         return ToolCallPart(call_id=self.id, name=self.tool, arguments=frames.canonical(given))
 
     def shown(self) -> list[Part]:
