@@ -1,0 +1,5 @@
+"""`minutebook test`: runs cases against agents, on a runner in this process.
+
+`suite` runs the tries side by side, and `one_try` is a single one. `checkouts` finds a case's
+revision, and `results` and `junit` report what came out.
+"""
