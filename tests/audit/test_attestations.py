@@ -110,3 +110,16 @@ async def test_a_gateway_that_cannot_sign_succeeds_once_the_attestations_are_sig
         evidence = await gateway.api.call(gateway.owner, GET_EVIDENCE, request)
 
     assert evidence.streams[0].version == old.version
+
+
+def test_old_subagents_are_found_attested_and_shown(cli, kept, tmp_path, monkeypatch):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")
+    with Client() as book:
+        child = next(it for it in book.sessions(kinds=["subagent"]) if it.message_count)
+        said = [it.text for it in book.transcript(child.id)]
+        book.export_bundle(child.parent_id, path := tmp_path / "bundle")
+
+    verdict, *shown = cli("audit", "show-bundle", path, "--key", kept.public_key, "--json").rows
+
+    assert (child.id in verdict["subagents"], verdict["whole"]) == (True, True)
+    assert [it["text"] for it in shown if it["session_id"] == child.id] == said
