@@ -1,6 +1,6 @@
 """`minutebook audit bundle`, `verify-bundle` and `show-bundle`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -219,7 +219,7 @@ def _verdict(done: "Checked") -> list[str]:
     else:
         lines.append(f"The log states that these were the last versions at {done.stated_at}.")
     lines += (f"The content of {stream_id} was erased." for stream_id in done.erased_streams)
-    lines += _omissions(statement.reasons_left_out, statement.withheld)
+    lines += _omissions(statement.reasons_left_out, statement.withheld, done.redacted)
     if done.attested_events:
         lines.append(
             f"The content of {counted(done.attested_events, 'event')} was not hashed into the log "
@@ -229,11 +229,21 @@ def _verdict(done: "Checked") -> list[str]:
     return lines
 
 
-def _omissions(left_out: dict[str, str], withheld: list[str]) -> list[str]:
-    subagents = [f"{id_[:SHORT_ID]} ({_WHY_LEFT_OUT[why]})" for id_, why in left_out.items()]
-    events = [f"{it[:SHORT_ID]}@{it.rpartition('@')[2]}" for it in withheld]
-    said = {"Subagents are left out:": subagents, "Content is withheld at": events}
+def _omissions(
+    left_out: dict[str, str], withheld: Sequence[str], redacted: Sequence[str] = ()
+) -> list[str]:
+    said = {
+        "Subagents are left out:": [
+            f"{id_[:SHORT_ID]} ({_WHY_LEFT_OUT[why]})" for id_, why in left_out.items()
+        ],
+        "Content is withheld at": list(map(_short, withheld)),
+        "Content was redacted at": list(map(_short, redacted)),
+    }
     return [f"{opening} {_listed(items)}." for opening, items in said.items() if items]
+
+
+def _short(event: str) -> str:
+    return f"{event[:SHORT_ID]}@{event.rpartition('@')[2]}"
 
 
 def _listed(items: list[str]) -> str:

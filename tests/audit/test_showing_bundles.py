@@ -97,7 +97,8 @@ def test_each_gap_says_why_it_is_there(book, cli, show, tmp_path):
 
     run = show(session, withhold=[4])
 
-    rows = run("--json").rows[1:]
+    verdict, *rows = run("--json").rows
+    assert verdict["redacted"] == [f"{session}@3", f"{session}@5"]
     assert [it["withheld"] for it in rows] == [None, "redacted", "left_out", "purged", "erased"]
     assert rows[3]["text"].startswith("Use [redacted]")
     run("--html", page := tmp_path / "page.html")

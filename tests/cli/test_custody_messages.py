@@ -28,7 +28,11 @@ def test_a_checkpoint_and_a_key_verify_however_they_were_saved(cli, tmp_path, ho
 def test_a_bundle_verifies_however_its_lines_end(cli, book, session, tmp_path):
     book.export_bundle(session, file := tmp_path / "bundle")
     text, key = file.read_text(), book.checkpoint().public_key
-    for data in ((text + "\n \r\n").encode(), SAVED["CRLF"](text), SAVED["BOM"](text)):
+    pretty = "\n\n".join(json.dumps(json.loads(line), indent=2) for line in text.splitlines())
+    for data in (
+        (text + "\n \r\n").encode(),
+        *(SAVED[how](it) for how in ("CRLF", "BOM") for it in (text, pretty)),
+    ):
         file.write_bytes(data)
         cli("audit", "verify-bundle", file, "--key", key)
     file.write_text(text + "\n\nmore")

@@ -28,6 +28,8 @@ class Checked(NamedTuple):
     """When the log recorded the statement. It is None for format 1."""
     blobs: int
     erased_streams: list[str]
+    redacted: list[str]
+    """The events whose content a redaction or a purge removed, each as `ID@VERSION`."""
     origin: str
     tree_size: int
     attested_events: int
@@ -67,6 +69,7 @@ class _Reader:
         self._number = self._blobs = self._attested_events = self._attested_micros = 0
         self._owner = ""
         self._erased: list[str] = []
+        self._redacted: list[str] = []
         self._attested: dict[tuple[str, int], str] = {}
         self._opening: Opening = self._next("bundle", "the header of a bundle")
         stamped = [it.unchecked() for it in self._opening.timestamps or ()]
@@ -81,13 +84,14 @@ class _Reader:
             statement = self._statement(signed)
             stated_at = from_micros(signed.event.recorded_micros).isoformat()
             self._stated_streams(statement)
-        if any(rest.strip() for rest in iter(self._line, b"")):
+        if self._object():
             raise self.failure("more data follows the last event")
         return Checked(
             statement=statement,
             stated_at=stated_at,
             blobs=self._blobs,
             erased_streams=self._erased,
+            redacted=self._redacted,
             origin=self._checkpoint.origin,
             tree_size=self._checkpoint.size,
             attested_events=self._attested_events,
@@ -182,6 +186,9 @@ class _Reader:
             if (header["stream_id"], header["type"]) != (stream.stream_id, ContentRedacted.type):
                 raise self.failure("this event is not a redaction of the stream")
             redacted.update(header["facts"]["versions"])
+        self._redacted += (
+            f"{stream.stream_id}@{it}" for it in sorted(redacted) if it <= stream.version
+        )
         return redacted
 
     def _next_event(self, version: int) -> ProvenEvent:
@@ -289,14 +296,28 @@ class _Reader:
         return value
 
     def _read(self) -> Line:
-        self._number += 1
         try:
-            return Line.model_validate_json(self._line().removeprefix(BOM_UTF8))
+            return Line.model_validate_json(self._object())
         except ValidationError:
             return Line()
 
+    def _object(self) -> bytes:
+        """The text of the next object, which is empty at the end. Blank lines are skipped.
+
+        If the file was pretty-printed, an object runs to the next brace that is not indented.
+        """
+        while (line := self._line()).isspace():
+            pass
+        text, is_pretty = bytearray(line), line.strip() == b"{"
+        while (
+            is_pretty and line[:1] not in (b"}", b"") and len(text) < limits.BUNDLE_LINE_BYTES.value
+        ):
+            text += (line := self._line())
+        return bytes(text)
+
     def _line(self) -> bytes:
-        return self._file.readline(limits.BUNDLE_LINE_BYTES.value)
+        self._number += 1
+        return self._file.readline(limits.BUNDLE_LINE_BYTES.value).removeprefix(BOM_UTF8)
 
     def failure(self, problem: str) -> errors.VerificationFailed:
         message = f"At line {self._number} of the bundle, {problem}."
