@@ -14,6 +14,7 @@ from minutebook.domain.memory.events import MemoryKind
 from minutebook.domain.runs.choices import Mode, RunLimits
 from minutebook.domain.services.commands import ContextChoice
 from minutebook.domain.services.events import Routing
+from minutebook.domain.session.commands import ForkPoint
 from minutebook.domain.session.events import Kind
 from minutebook.domain.session.state import State
 from minutebook.domain.session.views import View
@@ -131,6 +132,7 @@ class NewSession(Once, total=False):
     meta: str | None
     occurred_at: datetime | None
     owner: str | None
+    resumed_from: ForkPoint | None
 
 
 class Changes(Checked, total=False):

@@ -30,7 +30,7 @@ from minutebook.cli.runs import commands as runs
 from minutebook.cli.schedules import commands as schedules
 from minutebook.cli.services import commands as services
 from minutebook.cli.sessions import commands as sessions
-from minutebook.cli.sessions import events, run_controls, search
+from minutebook.cli.sessions import events, resume, run_controls, search
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.failures import from_os_error
 
@@ -61,6 +61,7 @@ sessions.app.command()(memory.briefing)
 app.command()(reflection.reflect)
 app.add_typer(reflection.app, name="attempts")
 app.add_typer(services.app, name="services")
+sessions.app.command()(resume.resume)
 sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
 app.command()(debugging.replay)

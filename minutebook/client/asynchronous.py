@@ -22,6 +22,7 @@ from minutebook.client.handwritten.matters import MatterCalls
 from minutebook.client.handwritten.memory import MemoryCalls
 from minutebook.client.handwritten.projections import ProjectionCalls
 from minutebook.client.handwritten.proposals import ProposalCalls
+from minutebook.client.handwritten.resume import ResumeCalls
 from minutebook.client.handwritten.runs import RunCalls
 from minutebook.client.handwritten.services import ServiceCalls
 from minutebook.client.output import AsyncOutput
@@ -39,7 +40,14 @@ _LATEST = "latest"
 
 
 class AsyncClient(
-    AuditCalls, MatterCalls, RunCalls, MemoryCalls, ProposalCalls, ServiceCalls, ProjectionCalls
+    AuditCalls,
+    MatterCalls,
+    RunCalls,
+    MemoryCalls,
+    ProposalCalls,
+    ServiceCalls,
+    ProjectionCalls,
+    ResumeCalls,
 ):
     """The asynchronous client. A call that fails raises a `MinutebookError`.
 

@@ -1,6 +1,6 @@
 """Turns one generation of a transcript file into entries. A rewritten file is a new generation.
 
-Each line's bytes are stored with exactly one entry.
+Each line's bytes are stored with exactly one entry, unless it is a resumed session's history.
 """
 
 import hashlib
@@ -23,6 +23,7 @@ from minutebook.formats import base as f
 from minutebook.formats.base import Mapped, Record, Transcript, digest
 from minutebook.formats.line_order import LineOrder, Placed
 from minutebook.formats.lines import Json, Line, Lines
+from minutebook.formats.resume.marks import ResumedHistory
 from minutebook.formats.running_hash import RunningHash
 
 _FEW_PARTS = 50
@@ -61,15 +62,25 @@ class _Parsed(NamedTuple):
     mapped: list[Mapped]
     time: datetime | None
     warnings: list[str]
+    is_left_out: bool = False
 
 
 class Reading:
     """The state of reading one file.
 
     `alone` means that this is the session's only transcript file, so it continues no other file.
+    `without_history` leaves out the lines that `sessions resume` copied from another session.
     """
 
-    def __init__(self, transcript: Transcript, name: str, generation: int, *, alone: bool) -> None:
+    def __init__(
+        self,
+        transcript: Transcript,
+        name: str,
+        generation: int,
+        *,
+        alone: bool,
+        without_history: bool = False,
+    ) -> None:
         self.name = name
         self.generation = generation
         self.end = 0
@@ -78,6 +89,7 @@ class Reading:
         self.format = transcript.format(transcript.session, "" if alone else None)
         self.format.nearby = transcript.nearby
         self._transcript = transcript
+        self._resumed = ResumedHistory(self.format, left_out=without_history)
         self._early: dict[int, _Parsed] = {}
         """The lines that were parsed ahead of their place in the file, by their offsets."""
         self._unsure_tip: str | None = None
@@ -117,7 +129,8 @@ class Reading:
         if self.generation == 1 or self.format.tip is None:
             return []
         source = Source(name=self.name, generation=self.generation, start=self.end, end=self.end)
-        return [Rewind(to=self.format.tip, source=source, occurred_at=self._time)]
+        tip = self._resumed.recorded_id(self.format.tip)
+        return [Rewind(to=tip, source=source, occurred_at=self._time)]
 
     def mark(self, start: int, reached: Reached, tail: bytes) -> SourceMark:
         return SourceMark(
@@ -156,7 +169,8 @@ class Reading:
                     entry["parent_id"] = None  # It follows whichever message the session has last.
                 self._unsure_tip = None
         warnings, self.format.warnings = [*self.format.warnings, *dict.fromkeys(warnings)], []
-        return _Parsed(placed, record, mapped, self._time, warnings)
+        kept = self._resumed.entries(line.record, mapped)
+        return _Parsed(placed, record, kept or [], self._time, warnings, is_left_out=kept is None)
 
     def _checked(self, parsed: _Parsed, *, with_bytes: bool) -> Read:
         """The line's entries. If one is invalid, the line counts as damaged and is only stored."""
@@ -170,13 +184,15 @@ class Reading:
             return self._entries(damaged, with_bytes=with_bytes)
 
     def _entries(self, parsed: _Parsed, *, with_bytes: bool) -> Read:
-        (start, line), record, mapped, time, warnings = parsed
+        (start, line), record, mapped, time, warnings, is_left_out = parsed
         end = start + len(line.data)
         source = {"name": self.name, "generation": self.generation, "start": start, "end": end}
         problems = [Problem(line.number, what, damaged=False) for what in warnings]
         if line.problem:
             problems.append(Problem(line.number, line.problem))
         read = Read([], [], problems, self.reached)
+        if is_left_out:
+            return read
         own = [entry for entry, child in mapped if child is None]
         if not own:
             quoted = self.format.echoes(record.data) if record else []

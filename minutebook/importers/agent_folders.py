@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from minutebook.client.folder_variables import folder_in
 from minutebook.importers.files import Found, discover
 
 VARIABLES = (
@@ -76,11 +77,7 @@ def known_folders(environ: Mapping[str, str] = os.environ) -> Iterator[AgentFold
     home = Path(environ.get("HOME") or Path.home())
 
     def moved(variable: str, below: str = "") -> list[Path]:
-        if not (value := environ.get(variable, "").strip()):
-            return []
-        # A service manager or a settings file sets a variable without a shell to expand the `~`.
-        path = home / value[2:] if value.partition("/")[0] == "~" else Path(value)
-        return [Path(os.path.abspath(path / below))]
+        return [folder / below] if (folder := folder_in(environ, variable)) else []
 
     [config] = moved("XDG_CONFIG_HOME") or [home / ".config"]
     [data] = moved("XDG_DATA_HOME") or [home / ".local/share"]

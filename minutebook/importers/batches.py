@@ -77,7 +77,8 @@ class Batches:
     def finish(self, stored_tail: str) -> bool:
         """Store what is left, and say whether anything was new."""
         tail = self._reading.lines.rest
-        if not (self._batch.own or self._sent) and hashlib.sha256(tail).hexdigest() == stored_tail:
+        has_lines = self._batch.line_count or self._sent
+        if not has_lines and hashlib.sha256(tail).hexdigest() == stored_tail:
             return False
         self._batch.own += self._reading.closing()
         self._flush(tail)

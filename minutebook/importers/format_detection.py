@@ -17,6 +17,7 @@ from minutebook.formats.base import OPENING_RECORDS, Transcript, digest, instant
 from minutebook.formats.claude_code import ClaudeCode
 from minutebook.formats.documents import Document, DocumentFormat
 from minutebook.formats.lines import Json, Line, Lines, NotATranscript, check_line_lengths
+from minutebook.formats.resume import marks
 from minutebook.importers.document_sources import is_database, recognise_database
 from minutebook.importers.files import is_compressed, open_transcript, read_whole
 from minutebook.importers.nearby_files import records_near
@@ -56,11 +57,15 @@ def recognise(path: Path, already_read: int = 0) -> Transcript | Document:
             raise _why_not(path, has_records=bool(opening), problem=problem, rest=lines.rest)
         head = digest(opening[0])
         records = chain(opening, _further_records(file, unread, already_read))
-        session = found.describe(path, records, fallback_id=head) | {
+        first: list[Json] = []
+        mark = marks.opening_mark(records, first)
+        session = found.describe(path, chain(first, records), fallback_id=head) | {
             "harness": found.harness,
             "runtime": "import",
             "occurred_at": started or datetime.fromtimestamp(status.st_mtime, UTC),
         }
+    if mark:
+        session |= {"resumed_from": mark.resumed_from, "occurred_at": mark.resumed_at}
     if found is ClaudeCode and session.get("parent_key"):
         session["spawn_call_id"] = claude_code.spawning_call(_meta_file(path))
     nearby = partial(records_near, path)

@@ -112,7 +112,8 @@ class Importer:
             known = stored.pop(transcript.key, None) if isinstance(transcript, Transcript) else None
             small = None
             if isinstance(transcript, Transcript) and known and not known.session_id:
-                small = read_small_file(found, transcript)
+                is_resumed = "resumed_from" in transcript.session
+                small = None if is_resumed else read_small_file(found, transcript)
             if (
                 small is None
                 or entries + small.imported.entry_count > limits.BATCH_ENTRIES.value

@@ -1,6 +1,7 @@
 """Imports one file by itself: compares it with what is stored, and appends the rest in batches."""
 
 import hashlib
+import io
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -35,6 +36,7 @@ from minutebook.importers.reports import FILE_ERRORS, Report
 _ATTEMPTS = 20
 _OPEN_FILES = 64
 _NO_TAIL = hashlib.sha256().hexdigest()
+_HISTORY_REMOVED = "the history that it resumed has been removed, so only its new lines are stored"
 
 
 @dataclass
@@ -60,6 +62,8 @@ class SingleFiles:
         self._most_open = _OPEN_FILES if following else 0
         self._open: OrderedDict[Path, _OpenFile] = OrderedDict()
         self._on_progress: Callable[[int], object]
+        self._without_history = False
+        """Whether the file being compared was resumed from a history that must not be stored."""
 
     def is_open(self, transcript: Transcript) -> bool:
         return transcript.path in self._open
@@ -152,10 +156,15 @@ class SingleFiles:
         if not (stored and stored.session_id and stored.sources):
             stored = self._session_for(transcript, known_id)
         report.session_id, report.session_key = stored.session_id, transcript.key
+        point = transcript.session.get("resumed_from")
+        history = self._book.check_fork_point(**vars(point)) if point else "unknown"
+        self._without_history = history != "unknown"
         for _ in range(_ATTEMPTS):
             # A conflict means that another import of this file got further, so continue from there.
             with suppress(errors.SourceConflict):
                 self._bring_up_to_date(transcript, stored.sources, report)
+                if history == "removed" and report.status == "imported":
+                    report.reason = _HISTORY_REMOVED
                 return stored.sources
             stored = self._session_for(transcript, stored.session_id)
         raise errors.SourceConflict("The file kept changing, or another import kept writing it.")
@@ -196,7 +205,7 @@ class SingleFiles:
                 stored = None
         name = stored.name if stored else _unused_name(transcript, sources)
         generation = stored.generation + 1 if stored else 1
-        reading = Reading(transcript, name, generation, alone=_is_alone(stored, sources))
+        reading = self._reading(transcript, name, generation, alone=_is_alone(stored, sources))
         with open_transcript(transcript.path) as file:
             self._send(reading, file, report)
         report.status = "rewritten" if stored else "imported"
@@ -219,13 +228,20 @@ class SingleFiles:
         if reading is None or (reading.generation, reading.reached.sha256) != place:
             if stored.tail_sha256 == _NO_TAIL and not file.peek(1):  # type: ignore[attr-defined]
                 return
-            reading = Reading(transcript, stored.name, stored.generation, alone=alone)
+            reading = self._reading(transcript, stored.name, stored.generation, alone=alone)
             with open_transcript(transcript.path) as again:
                 reading.replay(again, stored.size)
             if reading.reached.sha256 != stored.sha256:
                 raise errors.SourceConflict("The file changed while it was being read.")
         if self._send(reading, file, report, stored.tail_sha256):
             report.status = "updated"
+
+    def _reading(
+        self, transcript: Transcript, name: str, generation: int, *, alone: bool
+    ) -> Reading:
+        return Reading(
+            transcript, name, generation, alone=alone, without_history=self._without_history
+        )
 
     def _send(
         self, reading: Reading, file: BinaryIO, report: Report, stored_tail: str = ""
@@ -246,7 +262,11 @@ class SingleFiles:
         return changed
 
     def _is_older_copy(self, transcript: Transcript, stored: SourceFile, report: Report) -> bool:
-        with open_transcript(transcript.path) as file:
+        with (
+            _new_lines(transcript)
+            if self._without_history
+            else open_transcript(transcript.path) as file
+        ):
             for chunk in self._book.read_source(report.session_id, stored):
                 if (ours := file.read(len(chunk))) != chunk:
                     return chunk.startswith(ours)
@@ -268,11 +288,19 @@ class SingleFiles:
         return reports
 
 
-def _entries(transcript: Transcript) -> Iterator[Entry]:
-    reading = Reading(transcript, _unused_name(transcript, []), 1, alone=True)
+def _entries(transcript: Transcript, *, without_history: bool = False) -> Iterator[Entry]:
+    reading = Reading(
+        transcript, _unused_name(transcript, []), 1, alone=True, without_history=without_history
+    )
     with open_transcript(transcript.path) as file:
         for read in reading.read(file):
             yield from read.own
+
+
+def _new_lines(transcript: Transcript) -> BinaryIO:
+    """A resumed file without its history, as the session stores it."""
+    entries = _entries(transcript, without_history=True)
+    return io.BytesIO(b"".join(it.original.data for it in entries if it.original))
 
 
 def _stored_as(transcript: Transcript, sources: list[SourceFile]) -> SourceFile | None:

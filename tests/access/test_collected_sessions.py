@@ -84,7 +84,7 @@ def test_no_reply_gives_a_collector_content_and_it_changes_nothing_else(office):
         *("CreateSession", "ImportSessions", "Append", "PutBlobChunk", "Heartbeat"),
         *("GetSession", "ListSources", "FindSources", "ListSilentRuns", "GetIdentity"),
         *("GetServerInfo", "GetCheckpoint", "GetConsistencyProof", "PreviewSchedule"),
-        "CheckHistory",
+        *("CheckHistory", "CheckForkPoint"),
     }
     assert office.ada.get_session(key="own") == before
 

@@ -39,6 +39,7 @@ REQUIRED = {
     "entries": [{"type": "message", **user("added")}],
     "blob": {"sha256": hashlib.sha256(BODY).hexdigest(), "size": len(BODY)},
     "version": 1,
+    "recorded_at": "2026-01-01T00:00:00Z",
     "stream_id": NOBODY,
     "blob_id": "",
     "tree_size": 1,

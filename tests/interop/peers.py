@@ -21,6 +21,8 @@ PROGRAMS = {
     "acpx": FOLDER / "node_modules/.bin/acpx",
     "fast-agent": FOLDER / "fast-agent/bin/fast-agent",
     "claude-code": FOLDER / "node_modules" / _CLAUDE_CODE / "claude",
+    "codex": FOLDER / "node_modules/.bin/codex",
+    "pi": FOLDER / "node_modules/.bin/pi",
     "opentelemetry-python": FOLDER / "opentelemetry/bin/python",
     "opentelemetry-js": FOLDER / "node_modules/@opentelemetry",
     "litewitness": FOLDER / "bin/litewitness",
@@ -117,6 +119,7 @@ def install():
     packages += [
         f"@opentelemetry/exporter-trace-otlp-{it}@0.223.3" for it in ("http", "proto", "grpc")
     ]
+    packages += ["@openai/codex@0.169.0", "@mariozechner/pi-coding-agent@0.73.1"]
     packages.append("@opentelemetry/sdk-trace-node@2.12.2")
     run("npm", "install", "--silent", "--ignore-scripts", "--prefix", FOLDER, *packages)
     run(sys.executable, "-m", "venv", FOLDER / "opentelemetry")

@@ -104,6 +104,7 @@ from minutebook.api.proposals import (
     ReviewPolicy,
 )
 from minutebook.api.reparse import REPARSE_SESSION, Reparsed
+from minutebook.api.resume import CHECK_FORK_POINT, EXPORT_CONTEXT, ContextPage
 from minutebook.api.retention import (
     CANCEL_CLEANUP,
     GET_CLEANUP,
@@ -193,7 +194,7 @@ from minutebook.api.sources import (
 from minutebook.client.handwritten.base import Calls
 from minutebook.client.paged_results import Items
 from minutebook.domain.runs.choices import Choices, Harness
-from minutebook.domain.session.commands import ImportedSession
+from minutebook.domain.session.commands import ForkPoint, ImportedSession
 
 
 class GeneratedMethods(Calls):
@@ -1066,6 +1067,374 @@ class GeneratedMethods(Calls):
             REPARSE_SESSION, session_id=session_id, dry_run=dry_run, repository=repository
         )
 
+    async def context_page(
+        self,
+        session_id: str,
+        *,
+        at_version: int | None = None,
+        page_size: int | None = 50,
+        page_token: str | None = "",
+    ) -> ContextPage:
+        """Returns a page of the model context that a fork at a version would start with, so that an
+        agent can resume from there."""
+        return await self._query(
+            EXPORT_CONTEXT,
+            session_id=session_id,
+            at_version=at_version,
+            page_size=page_size,
+            page_token=page_token,
+        )
+
+    async def check_fork_point(
+        self, id: str, version: int, recorded_at: datetime
+    ) -> Literal["inherited", "removed", "unknown"]:
+        """Tells an importer whether to store the history with which a resumed file begins."""
+        reply = await self._call(CHECK_FORK_POINT, id=id, version=version, recorded_at=recorded_at)
+        return reply.history
+
+    async def search_page(
+        self,
+        text: str | None = "",
+        *,
+        session_id: str | None = "",
+        page_size: int | None = 50,
+        page_token: str | None = "",
+        owner: str | None = "",
+        within: Sequence[
+            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
+        ]
+        | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        regex: bool = False,
+        labels: Mapping[str, str] | None = None,
+        copies: bool = False,
+    ) -> SearchPage:
+        """Searches messages, tool calls and titles for words or a regular expression. One owner's
+        words are ranked 1,000 matches at a time, and other hits come newest first."""
+        return await self._query(
+            SEARCH,
+            text=text,
+            session_id=session_id,
+            page_size=page_size,
+            page_token=page_token,
+            owner=owner,
+            within=within,
+            since=since,
+            until=until,
+            regex=regex,
+            labels=labels,
+            copies=copies,
+        )
+
+    def search(
+        self,
+        text: str | None = "",
+        *,
+        session_id: str | None = "",
+        owner: str | None = "",
+        within: Sequence[
+            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
+        ]
+        | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        regex: bool = False,
+        labels: Mapping[str, str] | None = None,
+        copies: bool = False,
+    ) -> Items[SearchHit]:
+        """Searches messages, tool calls and titles for words or a regular expression. One owner's
+        words are ranked 1,000 matches at a time, and other hits come newest first."""
+        return self._every_page(
+            lambda page: page.hits,
+            SEARCH,
+            text=text,
+            session_id=session_id,
+            owner=owner,
+            within=within,
+            since=since,
+            until=until,
+            regex=regex,
+            labels=labels,
+            copies=copies,
+            page_size=50,
+        )
+
+    async def create_session(
+        self,
+        title: str | None = "",
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        key: str | None = "",
+        kind: Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
+        | None = None,
+        parent_id: str | None = "",
+        parent_key: str | None = "",
+        spawn_call_id: str | None = "",
+        project: str | None = "",
+        runtime: str | None = None,
+        harness: str | None = None,
+        harness_session_id: str | None = "",
+        provider: str | None = None,
+        model: str | None = "",
+        reasoning_effort: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        meta: str | None = "",
+        occurred_at: datetime | None = None,
+        owner: str | None = "",
+        resumed_from: ForkPoint | Mapping[str, Any] | None = None,
+    ) -> SessionRow:
+        """Creates a session. If the caller already has a session with the given `key`, returns that
+        one instead."""
+        reply = await self._command(
+            CREATE_SESSION,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            key=key,
+            title=title,
+            kind=kind,
+            parent_id=parent_id,
+            parent_key=parent_key,
+            spawn_call_id=spawn_call_id,
+            project=project,
+            runtime=runtime,
+            harness=harness,
+            harness_session_id=harness_session_id,
+            provider=provider,
+            model=model,
+            reasoning_effort=reasoning_effort,
+            labels=labels,
+            meta=meta,
+            occurred_at=occurred_at,
+            owner=owner,
+            resumed_from=resumed_from,
+        )
+        return reply.session
+
+    async def update_session(
+        self,
+        session_id: str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+        title: str | None = None,
+        archived: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        meta: str | None = None,
+    ) -> SessionRow:
+        """Changes a session's title, labels, metadata or archived flag. An absent field is
+        unchanged, and an empty one is cleared."""
+        reply = await self._command(
+            UPDATE_SESSION,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            session_id=session_id,
+            expected_version=expected_version,
+            title=title,
+            archived=archived,
+            labels=labels,
+            meta=meta,
+        )
+        return reply.session
+
+    async def fork_session(
+        self,
+        session_id: str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+        at_version: int | None = None,
+        title: str | None = "",
+    ) -> SessionRow:
+        """Starts a session that shares this one's history up to a version. Nothing is copied."""
+        reply = await self._command(
+            FORK_SESSION,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            session_id=session_id,
+            expected_version=expected_version,
+            at_version=at_version,
+            title=title,
+        )
+        return reply.session
+
+    async def clear_session(
+        self,
+        session_id: str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+    ) -> SessionRow:
+        """Cancels the session's run, and returns an empty successor with the same settings."""
+        reply = await self._command(
+            CLEAR_SESSION,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            session_id=session_id,
+            expected_version=expected_version,
+        )
+        return reply.session
+
+    async def delete_session(self, session_id: str, *, expected_version: int | None = None) -> None:
+        """Hides a session and its subagents, and destroys their keys once no fork needs them. A
+        collected session is hidden only from its owner, unless an admin deletes it. Deleting twice
+        is not an error."""
+        await self._command(
+            DELETE_SESSION, session_id=session_id, expected_version=expected_version
+        )
+
+    async def list_sessions(
+        self,
+        *,
+        at_position: int | None = None,
+        at_time: datetime | str | None = None,
+        page_size: int | None = 50,
+        page_token: str | None = "",
+        kinds: Sequence[
+            Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
+        ]
+        | None = None,
+        states: Sequence[
+            Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
+        ]
+        | None = None,
+        harness: str | None = "",
+        model: str | None = "",
+        project: str | None = "",
+        labels: Mapping[str, str] | None = None,
+        parent_id: str | None = "",
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        archived: Literal["exclude", "include", "only"] | None = "exclude",
+        tool: str | None = "",
+        failed_tool: str | None = "",
+        stop_reason: str | None = "",
+        trace_id: str | None = "",
+        id_prefix: str | None = "",
+        owner: str | None = "",
+        service_id: str | None = "",
+        given: str | None = "",
+        active_since: datetime | None = None,
+        active_until: datetime | None = None,
+    ) -> SessionPage:
+        """Lists the sessions that match every filter, with the most recently active first."""
+        return await self._query(
+            LIST_SESSIONS,
+            at_position=at_position,
+            at_time=at_time,
+            page_size=page_size,
+            page_token=page_token,
+            kinds=kinds,
+            states=states,
+            harness=harness,
+            model=model,
+            project=project,
+            labels=labels,
+            parent_id=parent_id,
+            since=since,
+            until=until,
+            archived=archived,
+            tool=tool,
+            failed_tool=failed_tool,
+            stop_reason=stop_reason,
+            trace_id=trace_id,
+            id_prefix=id_prefix,
+            owner=owner,
+            service_id=service_id,
+            given=given,
+            active_since=active_since,
+            active_until=active_until,
+        )
+
+    def sessions(
+        self,
+        *,
+        at_position: int | None = None,
+        at_time: datetime | str | None = None,
+        kinds: Sequence[
+            Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
+        ]
+        | None = None,
+        states: Sequence[
+            Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
+        ]
+        | None = None,
+        harness: str | None = "",
+        model: str | None = "",
+        project: str | None = "",
+        labels: Mapping[str, str] | None = None,
+        parent_id: str | None = "",
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        archived: Literal["exclude", "include", "only"] | None = "exclude",
+        tool: str | None = "",
+        failed_tool: str | None = "",
+        stop_reason: str | None = "",
+        trace_id: str | None = "",
+        id_prefix: str | None = "",
+        owner: str | None = "",
+        service_id: str | None = "",
+        given: str | None = "",
+        active_since: datetime | None = None,
+        active_until: datetime | None = None,
+    ) -> Items[SessionRow]:
+        """Lists the sessions that match every filter, with the most recently active first."""
+        return self._every_page(
+            lambda page: page.sessions,
+            LIST_SESSIONS,
+            at_position=at_position,
+            at_time=at_time,
+            kinds=kinds,
+            states=states,
+            harness=harness,
+            model=model,
+            project=project,
+            labels=labels,
+            parent_id=parent_id,
+            since=since,
+            until=until,
+            archived=archived,
+            tool=tool,
+            failed_tool=failed_tool,
+            stop_reason=stop_reason,
+            trace_id=trace_id,
+            id_prefix=id_prefix,
+            owner=owner,
+            service_id=service_id,
+            given=given,
+            active_since=active_since,
+            active_until=active_until,
+        )
+
+    async def sources(self, session_id: str) -> list[SourceFile]:
+        """Lists the files that a session was imported from, with the most recently imported
+        last."""
+        reply = await self._call(LIST_SOURCES, session_id=session_id)
+        return reply.sources
+
+    async def find_sources(self, keys: Sequence[str] | None = None) -> list[SessionSources]:
+        """Finds many of the caller's sessions by key, and lists the files that each was imported
+        from."""
+        reply = await self._call(FIND_SOURCES, keys=keys)
+        return reply.sessions
+
+    async def import_sessions(
+        self, sessions: Sequence[ImportedSession | Mapping[str, Any]] | None = None
+    ) -> list[str]:
+        """Creates many sessions, each with its first imported entries, in one commit. It leaves out
+        a session whose key is in use, and one that was erased or whose parent was."""
+        reply = await self._command(IMPORT_SESSIONS, sessions=sessions)
+        return reply.session_ids
+
+    def silent_runs(self) -> Items[SilentRun]:
+        """Lists the caller's imported runs that have long been silent and have no end, so that an
+        importer can end those whose files it has read."""
+        return self._every_page(lambda page: page.runs, LIST_SILENT_RUNS)
+
     async def plan_cleanup(self) -> CleanupPlan:
         """Returns what the gateway's retention policy would delete in the caller's tenant. It
         changes nothing."""
@@ -1517,347 +1886,6 @@ class GeneratedMethods(Calls):
             PREVIEW_SCHEDULE, cron=cron, timezone=timezone, after=after, count=count
         )
         return reply.times
-
-    async def search_page(
-        self,
-        text: str | None = "",
-        *,
-        session_id: str | None = "",
-        page_size: int | None = 50,
-        page_token: str | None = "",
-        owner: str | None = "",
-        within: Sequence[
-            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
-        ]
-        | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        regex: bool = False,
-        labels: Mapping[str, str] | None = None,
-        copies: bool = False,
-    ) -> SearchPage:
-        """Searches messages, tool calls and titles for words or a regular expression. One owner's
-        words are ranked 1,000 matches at a time, and other hits come newest first."""
-        return await self._query(
-            SEARCH,
-            text=text,
-            session_id=session_id,
-            page_size=page_size,
-            page_token=page_token,
-            owner=owner,
-            within=within,
-            since=since,
-            until=until,
-            regex=regex,
-            labels=labels,
-            copies=copies,
-        )
-
-    def search(
-        self,
-        text: str | None = "",
-        *,
-        session_id: str | None = "",
-        owner: str | None = "",
-        within: Sequence[
-            Literal["prompt", "answer", "reasoning", "tool_input", "tool_result", "original"]
-        ]
-        | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        regex: bool = False,
-        labels: Mapping[str, str] | None = None,
-        copies: bool = False,
-    ) -> Items[SearchHit]:
-        """Searches messages, tool calls and titles for words or a regular expression. One owner's
-        words are ranked 1,000 matches at a time, and other hits come newest first."""
-        return self._every_page(
-            lambda page: page.hits,
-            SEARCH,
-            text=text,
-            session_id=session_id,
-            owner=owner,
-            within=within,
-            since=since,
-            until=until,
-            regex=regex,
-            labels=labels,
-            copies=copies,
-            page_size=50,
-        )
-
-    async def create_session(
-        self,
-        title: str | None = "",
-        *,
-        idempotency_key: str | None = "",
-        trace_id: str | None = None,
-        key: str | None = "",
-        kind: Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
-        | None = None,
-        parent_id: str | None = "",
-        parent_key: str | None = "",
-        spawn_call_id: str | None = "",
-        project: str | None = "",
-        runtime: str | None = None,
-        harness: str | None = None,
-        harness_session_id: str | None = "",
-        provider: str | None = None,
-        model: str | None = "",
-        reasoning_effort: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        meta: str | None = "",
-        occurred_at: datetime | None = None,
-        owner: str | None = "",
-    ) -> SessionRow:
-        """Creates a session. If the caller already has a session with the given `key`, returns that
-        one instead."""
-        reply = await self._command(
-            CREATE_SESSION,
-            idempotency_key=idempotency_key,
-            trace_id=trace_id,
-            key=key,
-            title=title,
-            kind=kind,
-            parent_id=parent_id,
-            parent_key=parent_key,
-            spawn_call_id=spawn_call_id,
-            project=project,
-            runtime=runtime,
-            harness=harness,
-            harness_session_id=harness_session_id,
-            provider=provider,
-            model=model,
-            reasoning_effort=reasoning_effort,
-            labels=labels,
-            meta=meta,
-            occurred_at=occurred_at,
-            owner=owner,
-        )
-        return reply.session
-
-    async def update_session(
-        self,
-        session_id: str,
-        *,
-        idempotency_key: str | None = "",
-        trace_id: str | None = None,
-        expected_version: int | None = None,
-        title: str | None = None,
-        archived: bool | None = None,
-        labels: Mapping[str, str] | None = None,
-        meta: str | None = None,
-    ) -> SessionRow:
-        """Changes a session's title, labels, metadata or archived flag. An absent field is
-        unchanged, and an empty one is cleared."""
-        reply = await self._command(
-            UPDATE_SESSION,
-            idempotency_key=idempotency_key,
-            trace_id=trace_id,
-            session_id=session_id,
-            expected_version=expected_version,
-            title=title,
-            archived=archived,
-            labels=labels,
-            meta=meta,
-        )
-        return reply.session
-
-    async def fork_session(
-        self,
-        session_id: str,
-        *,
-        idempotency_key: str | None = "",
-        trace_id: str | None = None,
-        expected_version: int | None = None,
-        at_version: int | None = None,
-        title: str | None = "",
-    ) -> SessionRow:
-        """Starts a session that shares this one's history up to a version. Nothing is copied."""
-        reply = await self._command(
-            FORK_SESSION,
-            idempotency_key=idempotency_key,
-            trace_id=trace_id,
-            session_id=session_id,
-            expected_version=expected_version,
-            at_version=at_version,
-            title=title,
-        )
-        return reply.session
-
-    async def clear_session(
-        self,
-        session_id: str,
-        *,
-        idempotency_key: str | None = "",
-        trace_id: str | None = None,
-        expected_version: int | None = None,
-    ) -> SessionRow:
-        """Cancels the session's run, and returns an empty successor with the same settings."""
-        reply = await self._command(
-            CLEAR_SESSION,
-            idempotency_key=idempotency_key,
-            trace_id=trace_id,
-            session_id=session_id,
-            expected_version=expected_version,
-        )
-        return reply.session
-
-    async def delete_session(self, session_id: str, *, expected_version: int | None = None) -> None:
-        """Hides a session and its subagents, and destroys their keys once no fork needs them. A
-        collected session is hidden only from its owner, unless an admin deletes it. Deleting twice
-        is not an error."""
-        await self._command(
-            DELETE_SESSION, session_id=session_id, expected_version=expected_version
-        )
-
-    async def list_sessions(
-        self,
-        *,
-        at_position: int | None = None,
-        at_time: datetime | str | None = None,
-        page_size: int | None = 50,
-        page_token: str | None = "",
-        kinds: Sequence[
-            Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
-        ]
-        | None = None,
-        states: Sequence[
-            Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
-        ]
-        | None = None,
-        harness: str | None = "",
-        model: str | None = "",
-        project: str | None = "",
-        labels: Mapping[str, str] | None = None,
-        parent_id: str | None = "",
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-        archived: Literal["exclude", "include", "only"] | None = "exclude",
-        tool: str | None = "",
-        failed_tool: str | None = "",
-        stop_reason: str | None = "",
-        trace_id: str | None = "",
-        id_prefix: str | None = "",
-        owner: str | None = "",
-        service_id: str | None = "",
-        given: str | None = "",
-        active_since: datetime | None = None,
-        active_until: datetime | None = None,
-    ) -> SessionPage:
-        """Lists the sessions that match every filter, with the most recently active first."""
-        return await self._query(
-            LIST_SESSIONS,
-            at_position=at_position,
-            at_time=at_time,
-            page_size=page_size,
-            page_token=page_token,
-            kinds=kinds,
-            states=states,
-            harness=harness,
-            model=model,
-            project=project,
-            labels=labels,
-            parent_id=parent_id,
-            since=since,
-            until=until,
-            archived=archived,
-            tool=tool,
-            failed_tool=failed_tool,
-            stop_reason=stop_reason,
-            trace_id=trace_id,
-            id_prefix=id_prefix,
-            owner=owner,
-            service_id=service_id,
-            given=given,
-            active_since=active_since,
-            active_until=active_until,
-        )
-
-    def sessions(
-        self,
-        *,
-        at_position: int | None = None,
-        at_time: datetime | str | None = None,
-        kinds: Sequence[
-            Literal["main", "subagent", "scheduled", "service", "replay", "debug", "state"]
-        ]
-        | None = None,
-        states: Sequence[
-            Literal["idle", "queued", "running", "awaiting", "completed", "failed", "cancelled"]
-        ]
-        | None = None,
-        harness: str | None = "",
-        model: str | None = "",
-        project: str | None = "",
-        labels: Mapping[str, str] | None = None,
-        parent_id: str | None = "",
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-        archived: Literal["exclude", "include", "only"] | None = "exclude",
-        tool: str | None = "",
-        failed_tool: str | None = "",
-        stop_reason: str | None = "",
-        trace_id: str | None = "",
-        id_prefix: str | None = "",
-        owner: str | None = "",
-        service_id: str | None = "",
-        given: str | None = "",
-        active_since: datetime | None = None,
-        active_until: datetime | None = None,
-    ) -> Items[SessionRow]:
-        """Lists the sessions that match every filter, with the most recently active first."""
-        return self._every_page(
-            lambda page: page.sessions,
-            LIST_SESSIONS,
-            at_position=at_position,
-            at_time=at_time,
-            kinds=kinds,
-            states=states,
-            harness=harness,
-            model=model,
-            project=project,
-            labels=labels,
-            parent_id=parent_id,
-            since=since,
-            until=until,
-            archived=archived,
-            tool=tool,
-            failed_tool=failed_tool,
-            stop_reason=stop_reason,
-            trace_id=trace_id,
-            id_prefix=id_prefix,
-            owner=owner,
-            service_id=service_id,
-            given=given,
-            active_since=active_since,
-            active_until=active_until,
-        )
-
-    async def sources(self, session_id: str) -> list[SourceFile]:
-        """Lists the files that a session was imported from, with the most recently imported
-        last."""
-        reply = await self._call(LIST_SOURCES, session_id=session_id)
-        return reply.sources
-
-    async def find_sources(self, keys: Sequence[str] | None = None) -> list[SessionSources]:
-        """Finds many of the caller's sessions by key, and lists the files that each was imported
-        from."""
-        reply = await self._call(FIND_SOURCES, keys=keys)
-        return reply.sessions
-
-    async def import_sessions(
-        self, sessions: Sequence[ImportedSession | Mapping[str, Any]] | None = None
-    ) -> list[str]:
-        """Creates many sessions, each with its first imported entries, in one commit. It leaves out
-        a session whose key is in use, and one that was erased or whose parent was."""
-        reply = await self._command(IMPORT_SESSIONS, sessions=sessions)
-        return reply.session_ids
-
-    def silent_runs(self) -> Items[SilentRun]:
-        """Lists the caller's imported runs that have long been silent and have no end, so that an
-        importer can end those whose files it has read."""
-        return self._every_page(lambda page: page.runs, LIST_SILENT_RUNS)
 
     def secrets(
         self,

@@ -12,7 +12,7 @@ from minutebook.commands.counting.subagent_sums import withdraw_sums
 from minutebook.commands.executor import Decide, Decision, Done, Executor, Job
 from minutebook.commands.partial_failure import after_first_commit
 from minutebook.commands.secrets import barred_texts
-from minutebook.commands.sessions import adoption, deleted_keys
+from minutebook.commands.sessions import adoption, deleted_keys, fork_points
 from minutebook.commands.sessions.append_lookups import gather
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry
@@ -99,19 +99,23 @@ class SessionCommands:
                     ]
                     return append_to_session(self._log, caller, own, changes)
                 created = collected.created(created, caller.owner, key_is_free=own is None)
+            if source := fork_points.source_of(self._log, caller, command):
+                created = lifecycle.resumed(key.id, created, source)
             pending.conditions.guards += map(
-                KeyAlive, filter(None, (caller.owner, command.parent_id))
+                KeyAlive, filter(None, (caller.owner, command.parent_id, source and source.id))
             )
             pending.start(key, self._log.keys.master, created)
             return Decision(pending)
 
         # Wrapping a key may call a key provider, which must not block the event loop.
         small = isinstance(self._log.keys.master, MasterKeyFile) and not command.meta
+        small &= not command.resumed_from
         done = await self._executor.run(caller, key.id, decide, command, small=small)
         if small and done.state.id == key.id:
             self._log.keys.remember(key)
-        if collects and done.events and (parent_id := done.state.origin.parent_id):
-            parent = await asyncio.to_thread(self._log.load, parent_id)
+        origin = done.state.origin
+        if collects and done.events and origin.parent_id and not origin.fork:
+            parent = await asyncio.to_thread(self._log.load, origin.parent_id)
             if parent and parent.kept:  # The owner has hidden the conversation.
                 return done._replace(state=(await self.hide(caller, done.state.id)).state)
         return done
@@ -120,7 +124,8 @@ class SessionCommands:
         self, caller: Caller, session: Session, command: c.CreateSession
     ) -> list[Change]:
         naming = self._log.owner_name_hasher(caller.owner)
-        if changes := telemetry.described_by_file(session, command, naming):
+        changes = telemetry.described_by_file(session, command, naming)
+        if changes := [*changes, *fork_points.late_link(self._log, caller, session, command)]:
             collected.check_writer(session, caller)
         return changes
 

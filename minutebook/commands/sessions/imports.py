@@ -163,6 +163,8 @@ def _why_refused(imported: ImportedSubagent) -> str:
         return "each session needs a key"
     if session.owner or session.parent_id or session.idempotency_key or session.trace_id:
         return "a session cannot have an owner, a parent_id, an idempotency_key or a trace_id"
+    if session.resumed_from:
+        return "a session is resumed, so create it and then append its entries"
     if not all(entry.source and not vars(entry).get("shared_id") for entry in entries):
         return "each entry needs a source, and cannot have a shared_id"
     if any(map(needs_blobs, entries)):

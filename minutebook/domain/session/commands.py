@@ -43,6 +43,16 @@ class SessionCommand(Command):
     expected_version: Count | None = None
 
 
+class ForkPoint(Model):
+    """A version of a session, as a file that `sessions resume` wrote names it."""
+
+    id: Identifier
+    """The session's id."""
+    version: Count
+    recorded_at: Instant
+    """When that version was recorded. A restore can give its number to another event."""
+
+
 class CreateSession(Command):
     """Creates a session. If the owner already has one with this `key`, that one is returned."""
 
@@ -65,6 +75,10 @@ class CreateSession(Command):
     occurred_at: Instant | None = None
     owner: Name = ""
     """The id of another owner to act for, if the caller's role allows that."""
+    resumed_from: ForkPoint | None = None
+    """Makes the session a fork at this point. It is ignored for a subagent, and unless it names a
+    session of the same owner that is neither deleted nor erased.
+    """
 
 
 class ReadBack(Model):
@@ -98,7 +112,9 @@ class ImportedSubagent(Model):
     """A session to create, and its first entries."""
 
     session: CreateSession
-    """The session must have a key, and no owner, parent_id, idempotency_key or trace_id."""
+    """The session must have a key, and no owner, parent_id, resumed_from, idempotency_key or
+    trace_id.
+    """
     entries: Annotated[list[_Entry], Field(min_length=1, fail_fast=True), BeforeValidator(_typed)]
     """Each entry must have a `source`, and must be small enough to need no blob."""
 

@@ -107,17 +107,20 @@ def update(session: Session, command: UpdateSession, naming: OwnerNameHasher) ->
 
 def fork(session_id: str, parent: Session, title: str, names: dict[str, str] | None) -> Change:
     """The first event of a fork. `parent` is the parent's state at the version to fork from."""
-    limits.FORK_DEPTH.check(parent.fork_depth + 1)
-    start = e.Fork(
-        version=parent.version, depth=parent.fork_depth + 1, tip=parent.tip, title=parent.title
-    )
-    title = title.strip()
+    start, title = _start_at(parent), title.strip()
     facts = _child_of(parent, "fork").changed({"fork": start, "titled": bool(title)})
     if parent.live.place:
         checkout = e.Checkout(place=parent.live.place, revision=parent.live.revision)
         facts = facts.changed({"checkout": checkout})
     content = e.Details(title=title or None, names=names)
     return Change(facts, content, claims=(Claim(forks_of(parent.id), session_id),))
+
+
+def resumed(session_id: str, created: Change, parent: Session) -> Change:
+    """Makes a new session a fork. It keeps its own key and description, which its file gave it."""
+    link = {"relation": "fork", "parent_id": parent.id, "fork": _start_at(parent)}
+    claims = (*created.claims, Claim(forks_of(parent.id), session_id))
+    return Change(created.facts.changed(link), created.content, created.occurred_at, claims=claims)
 
 
 def clear(
@@ -186,6 +189,11 @@ def actions(session: Session) -> dict[str, str | None]:
     if session.key_destroyed:
         reasons = dict.fromkeys(reasons, errors.SessionErased.code)
     return {**reasons, "delete": None}
+
+
+def _start_at(parent: Session) -> e.Fork:
+    limits.FORK_DEPTH.check(depth := parent.fork_depth + 1)
+    return e.Fork(version=parent.version, depth=depth, tip=parent.tip, title=parent.title)
 
 
 def _child_of(parent: Session, relation: e.Relation) -> e.SessionCreated:

@@ -44,14 +44,16 @@ def page(
     version: int,
     query: GetTranscript,
     as_of: datetime | None = None,
+    *,
+    for_fork: bool = False,
 ) -> JsonReply[TranscriptPage]:
-    """Return one page of messages."""
+    """Return one page of messages. `for_fork` pairs tool calls as a fork at `version` would."""
     version, resume = resumed(session, version, query)
     lineage = [(session.id, version), *list(log.lineage(session))[1:]]
     with model.read() as tx:
         history = History(tx, lineage)
         if query.view == "context":
-            steps = _context_steps(history, session.id, query, resume)
+            steps = _context_steps(history, "" if for_fork else session.id, query, resume)
         else:
             steps = _steps(history, query, resume)
         marks = history.marks()
