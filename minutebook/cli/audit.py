@@ -141,7 +141,8 @@ def verify(
                 asyncio.run(witnesses.ask_witnesses())
             signed_by_log += witnesses.checkpoints()
         sizes = [size for it in (locked, times) if it for size in it.sizes]
-        check = Verification(database, signed_by_log, sizes=sizes)
+        in_folder = [] if files else [it for _, it in in_files]
+        check = Verification(database, signed_by_log, sizes=sizes, servers_own=in_folder)
         show_progress("events", check.run())
         reports = [it.conclude(check.roots) for it in (locked, times) if it]
         _refuse_if_gone_back(settings, database)

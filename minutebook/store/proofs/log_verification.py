@@ -19,7 +19,13 @@ class Verification:
         on_blob: Callable[[], object] = lambda: None,
         *,
         sizes: Iterable[int] = (),
+        servers_own: Iterable[Checkpoint] = (),
     ) -> None:
+        """`servers_own` are the checkpoints that whoever changed the log could have signed anew.
+
+        If any other checkpoint fails, they do not narrow the range of positions that is reported.
+        """
+        self._servers_own, self._vouched = set(servers_own), 0
         self.checkpoints = sorted(set(checkpoints), key=lambda checkpoint: checkpoint.size)
         self.tree = merkle.Frontier()
         self.signed = 0
@@ -73,7 +79,8 @@ class Verification:
         if self.tree.size < size:
             problem = "a checkpoint covers events that the log has lost"
             raise fail(self.tree.size + 1, problem, size)
+        is_own = checkpoint in self._servers_own
         if self.tree.root != checkpoint.root:
             problem = "the events are not those that the checkpoint was signed for"
-            raise fail(min(self.signed + 1, size), problem, size)
-        self.signed = size
+            raise fail(min((self.signed if is_own else self._vouched) + 1, size), problem, size)
+        self.signed, self._vouched = size, self._vouched if is_own else size

@@ -114,9 +114,7 @@ class WitnessCheck:
 
     async def _is_shown(self, witness: Witness, epoch: Epoch) -> bool:
         """Has the witness cosign again the checkpoint that it holds. False if none is found."""
-        known = self._of(epoch)
-        own = [it for it in known if cosignatures(self._notes[it], [witness.key])]
-        guess = next(iter(own or known), None)
+        guess = next(iter(self._cosigned_by(witness, epoch) or self._of(epoch)), None)
         for _ in range(_ATTEMPTS):
             if guess is None:
                 return False
@@ -143,9 +141,9 @@ class WitnessCheck:
         if found := next((it for it in self._of(epoch) if it.size == size), None):
             return found
         if epoch == self._current:
-            shown = max((it.size for it in self._of(epoch) if it.size < size), default=0)
+            earlier = (it.size for it in self._cosigned_by(witness, epoch) if it.size < size)
             raise errors.VerificationFailed.at(
-                shown + 1,
+                max(earlier, default=0) + 1,
                 f"the witness {witness.name} has cosigned a checkpoint that this log lacks, so "
                 "the log was cut, or others are shown a different one",
                 size,
@@ -161,6 +159,9 @@ class WitnessCheck:
         """The known checkpoints that have the epoch's origin, largest first."""
         found = (it for it in self._notes if it.origin == epoch.origin)
         return sorted(found, key=lambda it: -it.size)
+
+    def _cosigned_by(self, witness: Witness, epoch: Epoch) -> list[Checkpoint]:
+        return [it for it in self._of(epoch) if cosignatures(self._notes[it], [witness.key])]
 
     def _largest_witnessed(self, epoch: Epoch) -> Verdict | None:
         verdicts = (self._trust.read(self._notes[it]) for it in self._of(epoch))
