@@ -12,6 +12,7 @@ from minutebook.api.names import OwnerName
 from minutebook.domain import limits
 from minutebook.domain.messages import MessageRole, Original, Part, PlanStep, text_of
 from minutebook.domain.runs.choices import Choices
+from minutebook.domain.scores.values import TypedFilter
 from minutebook.domain.session.commands import (
     Append,
     ClearSession,
@@ -254,6 +255,12 @@ class ListSessions(AtPosition, Query):
     going by the messages' own times. Either bound may be left out.
     """
     active_until: Instant | None = None
+    scores: Annotated[list[TypedFilter], at_most(limits.FILTER_VALUES)] = []
+    """Selects the sessions that have a score for each of these. Write one as NAME for any value, or
+    as NAME, then one of = != < <= > >=, then a value, as in quality<3.
+    """
+    scored_by: Literal["anyone", "person", "model"] = "anyone"
+    """Whose scores the filter `scores` looks at."""
 
 
 class SessionPage(Model):

@@ -24,6 +24,7 @@ from minutebook.commands.services.channels import Channels
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.commands.sessions.imports import ImportCommands
+from minutebook.commands.sessions.scores import ScoreCommands
 from minutebook.commands.spend.budgets import Budgets
 from minutebook.dispatch.proofs import Proofs
 from minutebook.domain.events import Caller
@@ -62,6 +63,7 @@ class Backend:
     groups: Groups
     sessions: SessionCommands
     imports: ImportCommands
+    scores: ScoreCommands
     reparsing: ReparseCommands
     runs: RunCommands
     schedules: ScheduleCommands

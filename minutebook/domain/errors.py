@@ -162,6 +162,16 @@ class AmbiguousId(MinutebookError):
     template = "{count} sessions have an id that starts this way; give more of it."
 
 
+class ScoreNotFound(MinutebookError):
+    """The caller has no such score on the session. Nobody can withdraw someone else's."""
+
+    code = "score_not_found"
+    template = (
+        "You have no such score on this session. Name the version too if the score is of one "
+        "event, and say that it is model-labelled if it is. Only its author can withdraw a score."
+    )
+
+
 class VersionNotFound(MinutebookError):
     """The session or other resource has no such version, or did not exist at that time."""
 

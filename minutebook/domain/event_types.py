@@ -20,6 +20,7 @@ _MODULES = (
         "secrets.events",
         "spend.budgets",
         "identity.groups",
+        "scores.events",
     ),
 )
 """The modules that declare events. Each class in them that sets `type` is registered."""

@@ -71,6 +71,12 @@ PREVIEW_CHARS = Limit(
     "preview_chars", 200, "A message's preview in a list of sessions", "It is cut"
 )
 LABELS = Limit("labels", 32, "Labels on a session")
+SCORE_NAME_CHARS = Limit("score_name_chars", 128, "A score's name, or a category")
+SCORE_NOTE_CHARS = Limit("score_note_chars", 20_000, "A score's note")
+SCORE_MAGNITUDE = Limit(
+    "score_magnitude", 10**15, "A score's number, on either side of 0", "`invalid_argument`"
+)
+AUTHOR_SCORES = Limit("author_scores", 2000, "One author's scores on one session")
 NAME_CHARS = Limit("name_chars", 1024, "A key, an id, a label or a name")
 NESTING = Limit("nesting", 200, "Depth of a JSON record, or of tool arguments given as an object")
 FORK_DEPTH = Limit("fork_depth", 64, "Length of a chain of forks")
@@ -117,6 +123,7 @@ FRAME_APPENDS = Limit("frame_appends", 256, "Appends in one frame of the append 
 DEFAULT_PAGE_SIZE = 50
 PAGE_ROWS = Limit("page_rows", 200, "Sessions or hits in a page (50 by default)")
 USAGE_PAGE_ROWS = Limit("usage_page_rows", 5000, "Usage rows in a page (50 by default)")
+SCORE_REPORT_ROWS = Limit("score_report_rows", 5000, "Rows in a page of a report of scores")
 UNPRICED_MODELS = Limit(
     "unpriced_models", 20, "Unpriced models that a usage row names", "The smallest are left out"
 )

@@ -35,6 +35,7 @@ class ListSessions(Paged):
     failed_tool: Annotated[Name, Field(description="Only if this tool failed; * for any.")] = ""
     stop_reason: Annotated[Name, Field(description="A run's stop reason, like time_limit.")] = ""
     labels: dict[Name, Name] = {}
+    scores: Annotated[list[Name], Field(description="Such as quality<3 or verdict=bad.")] = []
     parent_id: Annotated[Name, Field(description="Its subagents and forks.")] = ""
     id_prefix: Annotated[Name, Field(description="Only ids that start with this prefix.")] = ""
     archived: Archived = "exclude"

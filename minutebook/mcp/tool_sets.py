@@ -4,7 +4,7 @@ from functools import partial
 
 from minutebook.client import ids
 from minutebook.client.blocking import Client
-from minutebook.mcp import list_sessions, memory, messages, proposals, schedules, sessions
+from minutebook.mcp import list_sessions, memory, messages, proposals, schedules, scores, sessions
 from minutebook.mcp.server import Server
 
 
@@ -19,7 +19,7 @@ def for_owner(book: Client, *, allow_schedules: bool = False) -> Server:
     Create `book` with `latest=True`. Otherwise, after its first write, its reads may miss what
     other processes have written.
     """
-    groups = [list_sessions, sessions, messages, memory, proposals]
+    groups = [list_sessions, sessions, messages, memory, proposals, scores]
     if allow_schedules:
         groups.append(schedules)
     return Server(

@@ -38,6 +38,7 @@ TABLE = {
         Row(e.CleanupNotFound, "NOT_FOUND", 404),
         Row(e.AmbiguousId, "INVALID_ARGUMENT", 400),
         Row(e.VersionNotFound, "OUT_OF_RANGE", 404),
+        Row(e.ScoreNotFound, "NOT_FOUND", 404),
         Row(e.MessageNotFound, "NOT_FOUND", 404),
         Row(e.MessageExists, "ALREADY_EXISTS", 409),
         Row(e.OutputNotOpen, "FAILED_PRECONDITION", 409),

@@ -5,7 +5,7 @@ A model and its message have the same field names, with three conventions:
 - a message with a oneof called `type` is a tagged union, and the message's other fields belong to
   every member of the union;
 - a message whose one field is `values` is a map that can be absent;
-- a string field `x_json` carries the model's object `x`.
+- a string field `x_json` carries the model's `x`, which is an object or has several types.
 
 Protobuf does not send a zero or an empty string. Such a field reads as the model's default, or as
 zero if the model has no default.
@@ -94,6 +94,8 @@ def decode(message: Message, model: type[M]) -> M:
         return model.model_validate(_reader(message.DESCRIPTOR, (model,))(message))
     except ValidationError as error:
         raise refusal(error) from None
+    except orjson.JSONDecodeError:
+        raise InvalidArgument("A field whose name ends in _json does not hold JSON.") from None
     except (ValueError, OverflowError):
         raise InvalidArgument("A timestamp is out of range.") from None
 

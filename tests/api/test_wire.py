@@ -34,6 +34,7 @@ SAMPLES = {
 CHECKED_FIELDS = {
     "SetBudget": {"since": "2026-03"},
     "ListBudgets": {"month": "2026-03"},
+    "GetScoreReport": {"since": "2026-03-01", "until": "2026-04-01"},
     "GetUsage": {"by": ["label:team"], "month": "2026-03"},
 }
 

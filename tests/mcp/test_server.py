@@ -27,9 +27,9 @@ def test_one_session_has_five_tools_and_none_writes(book):
     assert (set(agent.tools()), writers(agent)) == (OF_A_SESSION, set())
 
 
-def test_unless_schedules_are_allowed_the_one_write_is_staging(book):
+def test_unless_schedules_are_allowed_the_only_writes_are_staging_and_scoring(book):
     agent = Agent(tool_sets.for_owner(book))
-    assert writers(agent) == {"stage_proposal"}
+    assert writers(agent) == {"stage_proposal", "add_score", "withdraw_score"}
     assert [name for name in agent.tools() if "schedule" in name] == []
 
 

@@ -11,6 +11,7 @@ from tests.processes import wait_until
 from tests.runs.playing import ECHO, lose
 
 OF_A_SESSION = {"GetSession", "GetTranscript", "GetBlobChunk", "ListEvents", "Search"}
+OF_A_SESSION |= {"ListScores"}
 SESSIONS = OF_A_SESSION | {"ListSessions", "GetIdentity"}
 MEMORY = SESSIONS | {"GetMemory", "ListMemory", "ListRevisions", "GetProposal", "ListProposals"}
 SCHEDULES = MEMORY | {"GetSchedule", "ListSchedules", "ListFires", "PreviewSchedule"}
@@ -51,11 +52,26 @@ def test_in_plan_mode_every_grant_only_reads(ada, run, agent, grant, reads):
 
 def test_a_change_of_mode_holds_from_the_next_call(ada, run, agent):
     book = agent(run, "memory")
-    assert allowed(book, run.session) == MEMORY | {"StageProposal"}
+    assert allowed(book, run.session) == MEMORY | {"StageProposal", "AddScore", "WithdrawScore"}
     assert book.propose("day", "Friday", evidence=run.session).owner == ada.id
     ada.configure_session(run.session, mode="plan")
     with refused("permission_denied"):
         book.propose("day", "Monday", evidence=run.session)
+
+
+def test_its_scores_are_model_labelled_and_leave_its_owners_alone(ada, run, agent):
+    book = agent(run, "memory")
+    ada.add_score(run.session, "quality", 1)
+    with refused("score_not_found"):
+        book.withdraw_score(run.session, "quality")
+    book.add_score(run.session, "quality", 5, model_labelled=False)
+
+    scores = [(it.value, it.author, it.model_labelled) for it in ada.scores(run.session)]
+    assert scores == [(1, ada.id, False), (5, ada.id, True)]
+    added = ada.events(run.session, types=["session.score_added"])
+    assert [it.facts.get("given_in") for it in added] == [None, run.session]
+    run.finish()
+    assert ada.get_session(run.session).state == "completed"
 
 
 def test_an_admins_agent_reaches_nobody_elses_session(tenant, ada, runner, agent):

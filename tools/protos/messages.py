@@ -86,6 +86,8 @@ class Messages:
             nested = self._add_union(members) if members[1:] else self.add(own, members[0])
         elif kind in (datetime, AwareDatetime):
             nested = TIMESTAMP
+        elif len({*kinds} & _SCALARS.keys()) > 1:
+            return f"{name}_json", label + "string", comment
         elif get_origin(kind) is not dict:
             return name, label + self._scalar(message, name, kind), comment
         elif get_args(kind)[1] is Any:

@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from minutebook.api.events import EventRecord
 from minutebook.domain.event_types import EVENT_TYPES
+from minutebook.domain.events import Json
+from minutebook.domain.scores.events import ScoreAdded, ScoreWithdrawn
+from minutebook.domain.scores.values import kind_of
 from minutebook.domain.session.reparse import Revised
 
 _TEXT, _COUNT, _TIME = pa.string(), pa.int64(), pa.timestamp("us", tz="UTC")
@@ -62,7 +65,22 @@ _FACTS = {
     "calls": pa.list_(pa.struct({"id": _TEXT, "tool": _TEXT})),
     "results": pa.list_(pa.struct({"id": _TEXT, "tool": _TEXT, "failed": pa.bool_()})),
 }
-SCHEMA = pa.schema({**_HEADER, **_FACTS, "facts": _TEXT})
+_SCORE = pa.struct(
+    {
+        "name": _TEXT,
+        "number": pa.float64(),
+        "boolean": pa.bool_(),
+        "category": _TEXT,
+        "at_version": _COUNT,
+        "model_labelled": pa.bool_(),
+        "model": _TEXT,
+        "harness": _TEXT,
+        "project": _TEXT,
+        "active_at": _TIME,
+    }
+)
+_ENDS_SCORE = {ScoreAdded.type: "replaces", ScoreWithdrawn.type: "withdraws"}
+SCHEMA = pa.schema({**_HEADER, **_FACTS, "facts": _TEXT, "score": _SCORE, "ends_score": _COUNT})
 
 
 def batch(events: Sequence[EventRecord]) -> Any:
@@ -71,8 +89,22 @@ def batch(events: Sequence[EventRecord]) -> Any:
         **{name: [getattr(event, name) for event in events] for name in _HEADER},
         **{name: [facts.get(name) for facts in known] for name in _FACTS},
         "facts": [json.dumps(event.facts, separators=(",", ":")) for event in events],
+        "score": list(map(_score, events, known)),
+        "ends_score": list(map(_ended_score, events, known)),
     }
     return pa.RecordBatch.from_pydict(columns, schema=SCHEMA)
+
+
+def _score(event: EventRecord, known: Json) -> Json | None:
+    if event.type != ScoreAdded.type or not known:
+        return None
+    added = ScoreAdded.model_validate(known, extra="ignore")
+    return vars(added) | vars(added.scored) | {kind_of(added.value): added.value}
+
+
+def _ended_score(event: EventRecord, known: Json) -> int | None:
+    """The version of the score that the event replaces or withdraws."""
+    return known.get(_ENDS_SCORE.get(event.type, ""))
 
 
 def _is_known(event: EventRecord) -> bool:

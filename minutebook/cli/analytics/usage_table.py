@@ -1,19 +1,13 @@
 """Renders a usage report as a text table, or as CSV."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 
-from rich.cells import cell_len
 from rich.text import Text
 
 from minutebook.api.usage import LABEL, UsageRow
-from minutebook.cli.output.terminal import cell, counted, escape_controls
+from minutebook.cli.output.reports import ABSENT, aligned, csv_line, name_cell
+from minutebook.cli.output.terminal import counted
 
-_NAME_COLUMNS = 40
-_ABSENT = "-"
 _AMOUNTS = {
     "spend_usd": "SPEND",
     "unpriced_tokens": "UNPRICED",
@@ -39,8 +33,6 @@ _ONLY_IF_ANY = (
     "unreported_responses",
     "doubtful_copies",
 )
-# In many countries a spreadsheet splits cells at a semicolon, so a formula can also begin there.
-_FORMULA = re.compile(r"""(^|[;\t\n])([ "]*[=+\-@＝＋－＠])""")
 
 
 def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
@@ -53,23 +45,17 @@ def table(by: Sequence[str], rows: Sequence[UsageRow], total: UsageRow) -> Text:
 
     def names(row: UsageRow) -> list[str]:
         owner = row.owner_name or row.owner
-        return [_name(owner if it in ("owner", "person") else _value(row, it)) for it in by]
+        return [name_cell(owner if it in ("owner", "person") else _value(row, it)) for it in by]
 
     grid = [
-        [*([_name(name.upper()) for name in by] or [""]), *(_AMOUNTS[name] for name in amounts)],
+        [
+            *([name_cell(name.upper()) for name in by] or [""]),
+            *(_AMOUNTS[name] for name in amounts),
+        ],
         *([*names(row), *figures(row)] for row in rows),
         ["TOTAL", *[""] * (labels - 1), *figures(total)],
     ]
-    widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
-
-    def padded(index: int, value: str) -> str:
-        gap = " " * (widths[index] - cell_len(value))
-        return value + gap if index < labels else gap + value
-
-    lines = [Text("  ".join(padded(*column) for column in enumerate(line))) for line in grid]
-    lines[0].stylize("bold")
-    lines[-1].stylize("bold")
-    return Text("\n").join(lines)
+    return aligned(grid, labels, has_total=True)
 
 
 def what_is_doubtful(total: UsageRow) -> str:
@@ -84,7 +70,7 @@ def what_is_doubtful(total: UsageRow) -> str:
 def what_is_unpriced(total: UsageRow) -> str:
     return (
         f"The spend leaves out {counted(total.unpriced_tokens, 'token')} with no price, of: "
-        f"{', '.join(map(_name, total.unpriced_models))}. "
+        f"{', '.join(map(name_cell, total.unpriced_models))}. "
         "The server's setting 'prices' can give a model a price."
     )
 
@@ -101,13 +87,13 @@ def csv_lines(by: Sequence[str], rows: Iterable[UsageRow]) -> Iterator[bytes]:
     """A heading and one line for each row. A missing value is an empty cell."""
     twins = {"owner": ["owner", "owner_name"], "person": ["person", "owner"]}
     columns = [*(it for name in by for it in twins.get(name, [name])), *_AMOUNTS, "unpriced_models"]
-    yield _csv_line(columns)
-    yield from (_csv_line([_value(row, name) for name in columns]) for row in rows)
+    yield csv_line(columns)
+    yield from (csv_line([_value(row, name) for name in columns]) for row in rows)
 
 
 def figure(value: int | float | None) -> str:
     if value is None:
-        return _ABSENT
+        return ABSENT
     if isinstance(value, int):
         return f"{value:,}"
     return "<$0.0001" if 0 < value < 0.0001 else f"{'-' * (value < 0)}${abs(value):,.4f}"
@@ -119,22 +105,3 @@ def _value(row: UsageRow, column: str) -> str | int | float | None:
     if column == "unpriced_models":
         return " ".join(row.unpriced_models)
     return (row.owner_name or row.owner) if column == "person" else vars(row)[column]
-
-
-def _name(name: object) -> str:
-    shown = cell(_ABSENT if name is None else str(name))
-    shown.truncate(_NAME_COLUMNS)
-    return shown.plain
-
-
-def _csv_line(values: Iterable[str | int | float | None]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_as_cell, values))
-    return line.getvalue().encode()
-
-
-def _as_cell(value: str | int | float | None) -> str | int | None:
-    """Writes a number without an exponent, and marks text that looks like a formula as text."""
-    if isinstance(value, float):
-        return format(Decimal(repr(value)), "f")
-    return _FORMULA.sub(r"\1'\2", escape_controls(value)) if isinstance(value, str) else value

@@ -26,6 +26,7 @@ from minutebook.cli.common import (
 )
 from minutebook.cli.output import tables, terminal
 from minutebook.cli.privacy import erasure
+from minutebook.cli.scores import ScoredBy, ScoreFilters
 from minutebook.cli.services.options import service_id
 from minutebook.domain import errors
 
@@ -61,6 +62,8 @@ def list_sessions(
         list[str] | None,
         Option(metavar="KEY[=VALUE]", help="Only sessions with this label; may be repeated."),
     ] = None,
+    score: ScoreFilters = None,
+    scored_by: ScoredBy = "anyone",
     parent: Annotated[
         str | None,
         Option(metavar="ID", help="Only this session's forks, successors and subagents."),
@@ -104,6 +107,8 @@ def list_sessions(
             "model": model,
             "project": project,
             "labels": labels(label),
+            "scores": score,
+            "scored_by": scored_by,
             "parent_id": resolve_if_given(book, parent),
             "service_id": None if service is None else service_id(book, service),
             "since": moment(since),

@@ -142,6 +142,14 @@ from minutebook.api.schedules import (
     Fire,
     Schedule,
 )
+from minutebook.api.scores import (
+    ADD_SCORE,
+    GET_SCORE_REPORT,
+    LIST_SCORES,
+    WITHDRAW_SCORE,
+    Score,
+    ScoreSummary,
+)
 from minutebook.api.search import SEARCH, SearchHit, SearchPage
 from minutebook.api.secrets import (
     GET_PURGE,
@@ -1320,6 +1328,8 @@ class GeneratedMethods(Calls):
         given: str | None = "",
         active_since: datetime | None = None,
         active_until: datetime | None = None,
+        scores: Sequence[str] | None = None,
+        scored_by: Literal["anyone", "person", "model"] | None = "anyone",
     ) -> SessionPage:
         """Lists the sessions that match every filter, with the most recently active first."""
         return await self._query(
@@ -1348,6 +1358,8 @@ class GeneratedMethods(Calls):
             given=given,
             active_since=active_since,
             active_until=active_until,
+            scores=scores,
+            scored_by=scored_by,
         )
 
     def sessions(
@@ -1381,6 +1393,8 @@ class GeneratedMethods(Calls):
         given: str | None = "",
         active_since: datetime | None = None,
         active_until: datetime | None = None,
+        scores: Sequence[str] | None = None,
+        scored_by: Literal["anyone", "person", "model"] | None = "anyone",
     ) -> Items[SessionRow]:
         """Lists the sessions that match every filter, with the most recently active first."""
         return self._every_page(
@@ -1408,6 +1422,8 @@ class GeneratedMethods(Calls):
             given=given,
             active_since=active_since,
             active_until=active_until,
+            scores=scores,
+            scored_by=scored_by,
         )
 
     async def sources(self, session_id: str) -> list[SourceFile]:
@@ -1886,6 +1902,92 @@ class GeneratedMethods(Calls):
             PREVIEW_SCHEDULE, cron=cron, timezone=timezone, after=after, count=count
         )
         return reply.times
+
+    async def add_score(
+        self,
+        session_id: str,
+        name: str,
+        value: bool | int | float | str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+        at_version: int | None = None,
+        model_labelled: bool = False,
+        note: str | None = "",
+    ) -> Score:
+        """Scores a session, or one of its events. It replaces the caller's earlier score of that
+        name for the same session or event."""
+        reply = await self._command(
+            ADD_SCORE,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            session_id=session_id,
+            expected_version=expected_version,
+            name=name,
+            at_version=at_version,
+            model_labelled=model_labelled,
+            value=value,
+            note=note,
+        )
+        return reply.score
+
+    async def withdraw_score(
+        self,
+        session_id: str,
+        name: str,
+        *,
+        idempotency_key: str | None = "",
+        trace_id: str | None = None,
+        expected_version: int | None = None,
+        at_version: int | None = None,
+        model_labelled: bool = False,
+    ) -> None:
+        """Withdraws a score that the caller gave."""
+        await self._command(
+            WITHDRAW_SCORE,
+            idempotency_key=idempotency_key,
+            trace_id=trace_id,
+            session_id=session_id,
+            expected_version=expected_version,
+            name=name,
+            at_version=at_version,
+            model_labelled=model_labelled,
+        )
+
+    def scores(self, session_id: str) -> Items[Score]:
+        """Lists a session's scores that are neither replaced nor withdrawn, oldest first."""
+        return self._every_page(lambda page: page.scores, LIST_SCORES, session_id=session_id)
+
+    def score_report(
+        self,
+        *,
+        by: Sequence[Literal["model", "harness", "project", "day", "week", "month"]] | None = None,
+        name: str | None = None,
+        since: str | None = "",
+        until: str | None = "",
+        timezone: str | None = "",
+        model: str | None = "",
+        harness: str | None = "",
+        project: str | None = "",
+        owner: str | None = "",
+    ) -> Items[ScoreSummary]:
+        """Summarises the scores of many sessions in groups. Those of models and those of people are
+        never in one row."""
+        return self._every_page(
+            lambda page: page.rows,
+            GET_SCORE_REPORT,
+            by=by,
+            name=name,
+            since=since,
+            until=until,
+            timezone=timezone,
+            model=model,
+            harness=harness,
+            project=project,
+            owner=owner,
+            page_size=5000,
+        )
 
     def secrets(
         self,

@@ -17,6 +17,7 @@ from minutebook.commands.recovery import restore_labels
 from minutebook.commands.schedules.commands import ScheduleCommands, Timing
 from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
+from minutebook.commands.sessions import scores
 from minutebook.commands.sessions.commands import SessionCommands, append_to_session
 from minutebook.domain import errors
 from minutebook.domain.aggregate import OtherKeyDestroyed
@@ -29,6 +30,7 @@ from minutebook.domain.privacy.retention import CLEANING, CleanupEnded, MinimumR
 from minutebook.domain.schedules import events as schedule_events
 from minutebook.domain.schedules.commands import PauseSchedule, ScheduleCommand
 from minutebook.domain.schedules.state import Schedule
+from minutebook.domain.scores.events import ScoreWithdrawn
 from minutebook.domain.services import events as service_events
 from minutebook.domain.services import rules as service_rules
 from minutebook.domain.services.commands import ServiceChange
@@ -79,6 +81,9 @@ class LostWithdrawals:
                 self._last[event.type, event.stream_id] = partial(
                     restore_labels.add_known_text, *lost
                 )
+            case ScoreWithdrawn(), Session():
+                withdrawal = partial(scores.withdraw_again, self._log, caller, event)
+                await self._executor.commit_with_retry(withdrawal)
             case KeyDestroyed(erasure=None), Session():
                 await self._sessions.delete(caller, DeleteSession(session_id=event.stream_id))
             case (service_events.ServiceDeleted() | schedule_events.ScheduleDeleted(), _) if found:

@@ -10,6 +10,7 @@ from minutebook.domain.memory import events as memory
 from minutebook.domain.privacy import erasure
 from minutebook.domain.privacy.retention import CleanupEnded, MinimumRetentionSet
 from minutebook.domain.schedules import events as schedule
+from minutebook.domain.scores.events import ScoreWithdrawn
 from minutebook.domain.secrets import events as purge
 from minutebook.domain.services import events as service
 from minutebook.domain.session import events as session
@@ -22,7 +23,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(schedule.ScheduleUpdated, schedule.SchedulePaused, schedule.ScheduleDeleted),
     *(service.ServiceUpdated, service.SecretRotated, service.ServiceDeleted),
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
-    *(MinimumRetentionSet, session.SessionUpdated),
+    *(MinimumRetentionSet, session.SessionUpdated, ScoreWithdrawn),
     *(purge.PurgeStarted, purge.PurgeCompleted, purge.PurgeLifted, purge.ContentMasked),
     # With recoveries in the ledger, two primaries cannot keep recovering over each other.
     LogRecovered,

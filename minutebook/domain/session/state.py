@@ -12,6 +12,7 @@ from minutebook.domain.events import Event, Facts
 from minutebook.domain.messages import Usage
 from minutebook.domain.runs import events as r
 from minutebook.domain.runs.state import RunState, evolve_live
+from minutebook.domain.scores.events import ScoreAdded, ScoreWithdrawn
 from minutebook.domain.session import events as e
 from minutebook.domain.session import reparse
 from minutebook.domain.session.views import EARLY_RESULT_MESSAGES
@@ -35,7 +36,7 @@ class Session(Aggregate):
     begins_with = e.SessionCreated
     missing = errors.SessionNotFound
     erased = errors.SessionErased
-    shape = "session/14"
+    shape = "session/15"
 
     origin: e.SessionCreated
     updated_at: datetime
@@ -93,6 +94,19 @@ class Session(Aggregate):
     adopted_version: int | None = None
     kept: bool = False
     """Whether the session is deleted for its owner only."""
+    latest_scores: tuple[int, int] | None = None
+    """The first and last version of the latest unbroken series of scores and their withdrawals."""
+
+    @property
+    def version_before_scores(self) -> int:
+        """The version of the last event that neither gives nor withdraws a score."""
+        first, last = self.latest_scores or (0, 0)
+        return first - 1 if last == self.version else self.version
+
+    def check_version(self, expected: int | None) -> None:
+        """A writer that has missed only scores is not stale, since they change nothing it knows."""
+        if expected is not None and not self.version_before_scores <= expected <= self.version:
+            super().check_version(expected)
 
     @property
     def collected(self) -> bool:
@@ -392,6 +406,10 @@ def _reparsed(session: Session, facts: reparse.SessionReparsed, version: int) ->
     return fields
 
 
+def _scored(session: Session, _facts: Facts, version: int) -> Fields:
+    return {"latest_scores": (session.version_before_scores + 1, version)}
+
+
 _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
     e.SessionUpdated: _updated,
     e.MessageAppended: _message,
@@ -414,13 +432,15 @@ _APPLY: dict[type[Facts], Callable[[Session, Any, int], Fields]] = {
     e.SessionDeleted: lambda _session, facts, _version: {"deleted": True, "kept": facts.kept},
     e.ContentRedacted: _redacted,
     reparse.SessionReparsed: _reparsed,
+    ScoreAdded: _scored,
+    ScoreWithdrawn: _scored,
     e.KeyDestroyed: lambda *_: {"key_destroyed": True},
 }
 
 # These events leave `updated_at` alone, so they do not move a session to the top of the list.
 _NOT_ACTIVITY = frozenset(
     {e.SessionUpdated, e.SourceAdvanced, e.SessionCleared, e.KeyDestroyed, e.ContentRedacted}
-    | {e.MessagesSuperseded, e.ContentReplaced}
+    | {e.MessagesSuperseded, e.ContentReplaced, ScoreAdded, ScoreWithdrawn}
     | {r.SessionConfigured, r.SessionClosed, e.SessionDeleted, e.SessionCollected}
     | {reparse.SessionReparsed, reparse.CountsCorrected}
 )

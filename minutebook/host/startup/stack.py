@@ -27,6 +27,7 @@ from minutebook.commands.services.commands import ServiceCommands
 from minutebook.commands.services.context_sizes import ContextSizes
 from minutebook.commands.sessions.commands import SessionCommands
 from minutebook.commands.sessions.imports import ImportCommands
+from minutebook.commands.sessions.scores import ScoreCommands
 from minutebook.commands.spend.budgets import Budgets
 from minutebook.dispatch.context import Backend
 from minutebook.dispatch.dispatcher import Dispatcher
@@ -168,6 +169,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         groups=Groups(log, executor),
         sessions=sessions,
         imports=ImportCommands(log, executor),
+        scores=ScoreCommands(log, executor),
         prices=prices,
         spend=SessionSpend(log, usage.tables if usage else None, prices),
         budgets=Budgets(log, executor),

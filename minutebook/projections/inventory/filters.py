@@ -1,12 +1,14 @@
 """Turns the filters of a session list into SQL conditions, and into lookups in indexes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from minutebook.api.sessions import ListSessions
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.values import to_micros
 from minutebook.projections.inventory.projection import ANY_TOOL, CHILD_BY_KEY, NEVER
+from minutebook.projections.inventory.scores import ScoreFacet
 from minutebook.projections.query_support.narrowing import Lookup, by_id_prefix
 from minutebook.projections.query_support.owner_filter import Condition, StoredNames, all_of, one_of
 from minutebook.store.database import Dialect, marks
@@ -30,6 +32,9 @@ class Facet(NamedTuple):
         """A condition on the table `facets`, whatever the position."""
         return all_of([("name = ?", [self.name]), one_of("value", self.values, self.dialect)])
 
+    def lookup(self, scope: OwnerScope) -> Lookup:
+        return _lookup(scope, "session_id FROM facets", self.is_stored())
+
     def for_each_row(self) -> Condition:
         """A condition that reads one facet for each row tested, which suits reading a page."""
         if len(self.values) != 1:
@@ -41,6 +46,9 @@ class Facet(NamedTuple):
         """A condition that may read every matching facet, which suits counting."""
         where, values = all_of([self.is_stored(), ("position <= ?", [self.position])])
         return f"id IN (SELECT session_id FROM facets WHERE {where})", values
+
+
+AnyFacet = Facet | ScoreFacet
 
 
 def labels(wanted: Mapping[str, str], names: StoredNames, dialect: Dialect) -> list[Facet]:
@@ -96,19 +104,13 @@ def mutable_columns(query: ListSessions, exempt: Condition) -> Iterator[Conditio
         yield "updated_at < ?", [to_micros(query.until)]
 
 
-def lookups(query: ListSessions, scope: OwnerScope, facets: list[Facet]) -> Iterator[Lookup]:
+def lookups(query: ListSessions, scope: OwnerScope, facets: Sequence[AnyFacet]) -> Iterator[Lookup]:
     """Yield a lookup for each filter that has an index.
 
     The commonest values, which are the kind `main` and the state `idle`, are not indexed.
     """
-
-    def lookup(select: str, *conditions: Condition) -> Lookup:
-        whose: list[Condition] = [("owner = ?", [scope.only_owner])] if scope.only_owner else []
-        where, values = all_of([*conditions, *whose])
-        return f"SELECT {select} WHERE {where}", values
-
-    for facet in facets:
-        yield lookup("session_id FROM facets", facet.is_stored())
+    lookup = partial(_lookup, scope)
+    yield from (facet.lookup(scope) for facet in facets)
     if query.id_prefix:
         yield by_id_prefix("sessions", query.id_prefix)
     if query.parent_id:
@@ -119,3 +121,9 @@ def lookups(query: ListSessions, scope: OwnerScope, facets: list[Facet]) -> Iter
             yield lookup(f"id FROM sessions INDEXED BY sessions_by_{column}", (test, wanted))
     if query.archived == "only":
         yield lookup("id FROM sessions INDEXED BY archived_sessions", ("archived = 1", []))
+
+
+def _lookup(scope: OwnerScope, select: str, *conditions: Condition) -> Lookup:
+    whose: list[Condition] = [("owner = ?", [scope.only_owner])] if scope.only_owner else []
+    where, values = all_of([*conditions, *whose])
+    return f"SELECT {select} WHERE {where}", values

@@ -22,6 +22,7 @@ from minutebook.projections.inventory import (
     listings,
     message_times,
     schedules,
+    scores,
     session_counts,
 )
 from minutebook.store.database import Transaction, insert, lookup
@@ -96,6 +97,8 @@ def project(tx: Transaction, events: Sequence[Event], log: Log) -> None:
     insert(tx, "facets", facets, then="ON CONFLICT DO NOTHING")
     agent_ids.project(tx, events, log)
     message_times.project(tx, events)
+    deleted = {it.session.id for it in entries if it.session and it.deletion != NEVER}
+    scores.project(tx, events, deleted)
     session_counts.update(tx, _not_deleted(stored.values()), _not_deleted(entries))
 
 
@@ -127,7 +130,7 @@ def _after(entry: _Entry, event: Event, log: Log) -> _Entry:
 
 PROJECTION = Projection(
     "inventory",
-    ".".join(["12", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
+    ".".join(["13", *(kind.shape.partition("/")[2] for kind in (Session, Schedule))]),
     project,
     forgets_on=lambda facts: isinstance(facts, e.SessionDeleted | ScheduleDeleted | ServiceDeleted),
     opens_content=False,

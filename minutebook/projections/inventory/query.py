@@ -4,7 +4,7 @@ For a past position, a row that has not changed since is used as it is. Sessions
 are folded again from the log, and the filters on mutable fields are applied to them in Python.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from minutebook.domain.session.state import Session
 from minutebook.domain.values import to_micros
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.from_log.sessions import many_rows, placeholder
-from minutebook.projections.inventory import filters, message_times
-from minutebook.projections.inventory.filters import Facet
+from minutebook.projections.inventory import filters, message_times, scores
+from minutebook.projections.inventory.filters import AnyFacet
 from minutebook.projections.inventory.projection import NEVER
 from minutebook.projections.inventory.relatives import relatives
 from minutebook.projections.query_support import past
@@ -71,7 +71,8 @@ def list_sessions(
     names, position = StoredNames(log, scope), past.position_of(log, query)
     labels = filters.labels(query.labels, names, model.dialect)
     by = _END if position is None else position
-    stable = filters.stable_facets(query, names, by, model.dialect)
+    stable: list[AnyFacet] = [*filters.stable_facets(query, names, by, model.dialect)]
+    stable += scores.facets(query, scope, names, by, model.dialect)
     lasting = [owner_condition(scope), *filters.stable_columns(query)]
     resumed = parse_page_token(query, query.page_token, 3) if query.page_token else None
     before = (resumed[0], resumed[1]) if resumed else (_END, 0)
@@ -115,7 +116,7 @@ class _Matching(NamedTuple):
     few: Condition | None
     """SQL for a small set of rows that includes every match, or None if no filter is so narrow."""
     columns: list[Condition]
-    facets: list[Facet]
+    facets: list[AnyFacet]
     position: int | None
     held: Condition
 
@@ -127,7 +128,7 @@ class _Matching(NamedTuple):
             sql = f"SELECT coalesce(sum(sessions), 0) FROM session_counts WHERE {where}"
             return int(self.tx.execute(sql, values).fetchone()[0])
         source, among = self.few or ("sessions", ())
-        where, values = self._where(Facet.for_each_row if self.few else Facet.for_all_rows)
+        where, values = self._where(for_each_row=bool(self.few))
         sql = f"SELECT count(*) FROM {source} WHERE {where}"
         return int(self.tx.execute(sql, [*among, *values]).fetchone()[0])
 
@@ -135,7 +136,7 @@ class _Matching(NamedTuple):
         """Return at least the `limit` most recently active rows that come after `before`."""
         index = "sessions_of_tenant" if self.scope.owners is None else "sessions_by_activity"
         source, among = self.few or (f"sessions INDEXED BY {index}", ())
-        where, values = self._where(Facet.for_each_row)
+        where, values = self._where(for_each_row=True)
         sql = (
             f"SELECT updated_at, created, state, deletion FROM {source} WHERE {where} AND gone = ?"
             " AND (updated_at, created) < (?, ?)"
@@ -151,18 +152,19 @@ class _Matching(NamedTuple):
             ).fetchall()
         ]
 
-    def _where(self, has: Callable[[Facet], Condition]) -> tuple[str, list[object]]:
+    def _where(self, *, for_each_row: bool) -> tuple[str, list[object]]:
+        has = (it.for_each_row() if for_each_row else it.for_all_rows() for it in self.facets)
         # Adding 0 keeps the planner from choosing the index on `position` and sorting the rows.
         unchanged = [] if self.position is None else [("position + 0 <= ?", [self.position])]
         visible = existing(self.position, self.held)
-        return all_of([*self.columns, *map(has, self.facets), visible, *unchanged])
+        return all_of([*self.columns, *has, visible, *unchanged])
 
 
 def _changed_since(
-    tx: Transaction, position: int, columns: list[Condition], facets: list[Facet]
+    tx: Transaction, position: int, columns: list[Condition], facets: list[AnyFacet]
 ) -> list[tuple[str, int, int]]:
     changed = ("created <= ? AND position > ?", [position] * 2)
-    where, values = all_of([*columns, *map(Facet.for_each_row, facets), changed])
+    where, values = all_of([*columns, *(it.for_each_row() for it in facets), changed])
     sql = f"SELECT id, created, deletion FROM sessions WHERE {where} LIMIT ?"
     return tx.execute(sql, [*values, limits.REFOLDED_SESSIONS.value + 1]).fetchall()
 

@@ -59,6 +59,30 @@ CREATE TABLE facets (
 
 CREATE INDEX facets_by_value ON facets (name, value, owner);
 
+-- Every score that a session has had. Names and categories are stored as the facts have them.
+CREATE TABLE scores (
+    session_id     text COLLATE "C" NOT NULL,
+    name           text COLLATE "C" NOT NULL,
+    version        bigint NOT NULL,  -- of the event that gave it
+    owner          text COLLATE "C" NOT NULL,  -- of the session
+    tenant         text COLLATE "C" NOT NULL,
+    kind           text COLLATE "C" NOT NULL,
+    category       text COLLATE "C" NOT NULL,  -- empty for a number or a boolean
+    number         double precision NOT NULL,  -- 0 or 1 for a boolean, and 0 for a category
+    model_labelled bigint NOT NULL,
+    model          text COLLATE "C" NOT NULL,
+    harness        text COLLATE "C" NOT NULL,
+    project        text COLLATE "C" NOT NULL,
+    quarter        bigint NOT NULL,  -- the quarter of an hour of the activity that it is about
+    position       bigint NOT NULL,
+    ended          bigint NOT NULL,  -- the position that replaced or withdrew it, or 2^62
+    deleted        bigint NOT NULL,  -- 1 if the session is; the row goes with the session's key
+    PRIMARY KEY (session_id, name, version)
+);
+
+CREATE INDEX scores_of_owner ON scores (owner, name, kind, category, number, ended);
+CREATE INDEX scores_of_tenant ON scores (tenant, name, kind, category, number, ended);
+
 -- The messages that a session had within one hour, going by the messages' own times.
 CREATE TABLE message_hours (
     session_id    text COLLATE "C" NOT NULL,

@@ -59,6 +59,30 @@ CREATE TABLE facets (
 
 CREATE INDEX facets_by_value ON facets (name, value, owner);
 
+-- Every score that a session has had. Names and categories are stored as the facts have them.
+CREATE TABLE scores (
+    session_id     TEXT NOT NULL,
+    name           TEXT NOT NULL,
+    version        INTEGER NOT NULL,  -- of the event that gave it
+    owner          TEXT NOT NULL,  -- of the session
+    tenant         TEXT NOT NULL,
+    kind           TEXT NOT NULL,
+    category       TEXT NOT NULL,  -- empty for a number or a boolean
+    number         REAL NOT NULL,  -- 0 or 1 for a boolean, and 0 for a category
+    model_labelled INTEGER NOT NULL,
+    model          TEXT NOT NULL,
+    harness        TEXT NOT NULL,
+    project        TEXT NOT NULL,
+    quarter        INTEGER NOT NULL,  -- the quarter of an hour of the activity that it is about
+    position       INTEGER NOT NULL,
+    ended          INTEGER NOT NULL,  -- the position that replaced or withdrew it, or 2^62
+    deleted        INTEGER NOT NULL,  -- 1 if the session is; the row goes with the session's key
+    PRIMARY KEY (session_id, name, version)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX scores_of_owner ON scores (owner, name, kind, category, number, ended);
+CREATE INDEX scores_of_tenant ON scores (tenant, name, kind, category, number, ended);
+
 -- The messages that a session had within one hour, going by the messages' own times.
 CREATE TABLE message_hours (
     session_id    TEXT NOT NULL,

@@ -1,0 +1,1 @@
+"""Scores: the verdicts that people and models give to a session."""
