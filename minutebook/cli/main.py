@@ -31,6 +31,7 @@ from minutebook.cli.schedules import commands as schedules
 from minutebook.cli.services import commands as services
 from minutebook.cli.sessions import commands as sessions
 from minutebook.cli.sessions import events, resume, run_controls, search
+from minutebook.cli.trials import commands as trials
 from minutebook.domain.errors import MinutebookError
 from minutebook.domain.failures import from_os_error
 
@@ -66,6 +67,7 @@ sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
 app.command()(debugging.replay)
 app.command()(debugging.debug)
+app.command("test")(trials.run_cases)
 app.command(json=False)(debugging.playback)
 app.command(json=False)(mcp.mcp)
 app.command()(search.search)
