@@ -15,6 +15,7 @@ from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
 from minutebook.store.log.event_log import Log
 from tests.access.conftest import audit_trail, gateway, new_tenant, operator, tenant  # noqa: F401
+from tests.anchors.witnesses import witnesses  # noqa: F401
 from tests.api.calls import refused
 from tests.audit.test_bundles import check, decoded, lines_of, save, secrets_of
 from tests.importers import records as r
@@ -321,6 +322,21 @@ def test_too_many_subagents_are_refused_and_never_dropped(book, family, exported
     with refused("limit_exceeded"):
         exported(family.root)
     assert not exported.path.exists()
+
+
+@pytest.mark.usefixtures("witnesses")  # They have not been told of the log, so they refuse.
+def test_an_export_says_when_its_checkpoint_was_not_cosigned(cli, tmp_path):
+    with Client() as book:
+        session = session_with(book, user("Refund"))
+
+    bundle = cli("audit", "bundle", session, "-o", path := tmp_path / "bundle").output
+    matter = cli("export", "--matter", tmp_path / "matter", "--owner", "*").output
+
+    assert "was not accepted by w1, w2, w3" in bundle
+    assert "did not accept the checkpoint of 1 bundle" in matter
+    trust = ("--key", cli("audit", "key").output.strip(), "--policy", tmp_path / "policy")
+    refusal = cli("audit", "show-bundle", path, *trust, status=1)
+    assert (refusal.output, "lacks a quorum" in refusal.errors) == ("", True)
 
 
 async def test_a_gateway_with_no_key_waits_once_even_if_the_session_grows(store, cli, tmp_path):

@@ -204,7 +204,7 @@ def test_go_follows_handovers_and_counts_no_cosignature_of_a_new_origin(witnesse
 def test_go_verifies_attested_content_and_refuses_format_1(kept, go, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(attestations, "BLOCK_VERSIONS", 4)
     monkeypatch.chdir(tmp_path)
-    Path("log.pub").write_text(kept.public_key)
+    shutil.copy(kept.public_key, "log.pub")
     with Client() as book:
         path = exported(book.get_session(key="refund").id)
     Path("old").write_bytes(lzma.decompress((RELEASED / "format-1.bundle.xz").read_bytes()))
