@@ -77,7 +77,7 @@ class BucketAnchor:
 
     def _copy(self, note: str, checkpoint: Checkpoint) -> None:
         """The ledger goes first, so the bucket has every entry that a checkpoint in it covers."""
-        bucket = self._bucket = self._bucket or self._opened()
+        bucket = self._bucket = self._bucket or self._opened(checkpoint)
 
         def write(name: str, data: bytes) -> None:
             bucket.write(name, data, self._lock_days)
@@ -95,17 +95,21 @@ class BucketAnchor:
             write(name, note.encode())
             self._last_note = name
         for stamped, response in timestamps.after(self._database, self._timestamped):
+            if stamped.size > checkpoint.size:
+                break
             write(timestamp_name(stamped), response)
             self._timestamped = stamped.size
 
-    def _opened(self) -> Bucket:
+    def _opened(self, checkpoint: Checkpoint) -> Bucket:
         """Learns what the bucket has. It refuses to add to a history that this log contradicts."""
-        contents = Contents(self._connect())
-        contents.require_own(schema.origin(self._database))
-        comparison, signer = (
-            Comparison(contents, self._database),
-            checkpoints.posted(self._database),
-        )
+        database = self._database
+        # List only from the last checkpoint that was copied. Its size is in the log's database, so
+        # it goes back whenever the log does.
+        size = next((it.size for it in anchors.rows(database) if it.name == self.name), 0)
+        size = min(size, checkpoint.size)
+        contents = Contents(self._connect(), since=(checkpoint.origin, size))
+        contents.require_own(schema.origin(database))
+        comparison, signer = Comparison(contents, database), checkpoints.posted(database)
         if comparison.losses():
             raise errors.LogWentBack(
                 "It has events that the log lacks, so the log was cut, rewritten or replaced with "
@@ -114,11 +118,14 @@ class BucketAnchor:
         if signer and contents.public_key and str(contents.public_key) != signer.public_key:
             raise errors.Misconfigured("It holds another signing key for this log.")
         self._lock_days = max(self._lock_days, contents.default_lock_days)
-        self._written = {it.name for it in contents.ledger} | contents.objects.keys() & {KEY_FILE}
+        self._written = {it.name for it in contents.ledger}
         self._last_note = next((it.stored.name for it in comparison.binding), "")
+        if contents.public_key:
+            self._written.add(KEY_FILE)
+            self._timestamped = size - 1
         copied = {it.checkpoint for it in contents.timestamps}
-        for stamped, _ in timestamps.after(self._database, 0):
-            if stamped not in copied:
+        for stamped, _ in timestamps.after(database, self._timestamped):
+            if stamped not in copied or stamped.size > checkpoint.size:
                 break
             self._timestamped = stamped.size
         return contents.bucket

@@ -137,7 +137,9 @@ def test_an_operator_who_covers_the_bucket_is_still_caught(store, bucket, cli, d
     assert (row["first"], row["last"], bucket.url in row["problem"]) == (*expected, True)
 
 
-def test_a_lost_machine_is_restored_from_the_bucket_alone(bucket, cli, home):
+def test_a_lost_machine_is_restored_from_the_bucket_alone(
+    bucket, cli, home, database_url, monkeypatch
+):
     secret, kept = anchored("Secret")
     cli("store", "backup", backup := f"{bucket.url}/backups/mon day+1")
     _, lost = anchored("Later", erase=secret)
@@ -148,6 +150,7 @@ def test_a_lost_machine_is_restored_from_the_bucket_alone(bucket, cli, home):
     ):
         bucket.s3.put_object(Bucket=bucket.name, Key=f"log/{key}", Body=b"\xff stray")
     lose_the_machine(home)
+    monkeypatch.setenv("MINUTEBOOK_DATABASE_URL", database_url)
 
     assert "does not exist" in cli("store", "restore", f"{backup}0", status=1).errors
     [restored] = cli("--json", "store", "restore", backup).rows
@@ -194,6 +197,24 @@ def test_recover_finds_a_loss_that_the_folder_shares(bucket, cli, home, tmp_path
     assert cli("--json", "audit", "verify").rows[0]["bucket"]["given_up"]["last"] == lost.size
 
 
+def test_recover_needs_no_folder_and_a_second_cut_is_not_excused(on_postgres, bucket, cli, home):
+    def cut_the_last_event():
+        _, signed = anchored("Hello")
+        with closing(Administrator()) as admin:
+            admin.sql("DELETE FROM contents WHERE position = ?", signed.size)
+            admin.sql("DELETE FROM events WHERE position = ?", signed.size)
+        shutil.rmtree(home / "checkpoints")
+        return signed.size
+
+    lost = cut_the_last_event()
+    [done] = cli("--json", "store", "recover", "--yes").rows
+
+    assert done["last_lost"] == lost
+    assert cli("--json", "audit", "verify").rows[0]["bucket"]["given_up"]["last"] == lost
+    lost = cut_the_last_event()
+    assert cli("--json", "audit", "verify", status=1).rows[0]["last"] == lost
+
+
 def test_a_server_copies_the_ledger_between_checkpoints(bucket, servers, cli, home, monkeypatch):
     monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")
     monkeypatch.setenv("MINUTEBOOK_CHECKPOINT_SECONDS", "0")
@@ -202,10 +223,10 @@ def test_a_server_copies_the_ledger_between_checkpoints(bucket, servers, cli, ho
     secret, signed = anchored("Secret")
     cli("store", "backup", f"{bucket.url}/backup")
     with Client() as book:
-        book.erase_session(secret)
+        book.delete_session(secret)
 
     entries = len(list(home.glob("checkpoints/ledger/*.json")))
-    wait_until(lambda: len(bucket.keys("ledger/")) == entries)
+    wait_until(lambda: len(bucket.keys("ledger/")) == entries > 0)
 
     assert len(bucket.keys("checkpoints/")) == 1
     assert (days_locked(bucket, "log/public.key"), days_locked(bucket, "log/backup")) == (1000, 30)

@@ -84,11 +84,15 @@ class Bucket:
         default = lock.get("Rule", {}).get("DefaultRetention", {})
         return int(default.get("Days") or 366 * default.get("Years", 0))
 
-    def listed(self, start: str) -> dict[str, Stored]:
-        """The objects whose names begin with `start`, including those under a delete marker."""
+    def listed(self, start: str, after: str = "") -> dict[str, Stored]:
+        """The objects whose names begin with `start`, including those under a delete marker.
+
+        With `after`, it skips the names that sort before `start + after`.
+        """
         found, pages = {}, self._s3.get_paginator("list_object_versions")
+        marker = {"KeyMarker": self._prefix + start + after} if after else {}
         with self._explained():
-            for page in pages.paginate(Bucket=self._name, Prefix=self._prefix + start):
+            for page in pages.paginate(Bucket=self._name, Prefix=self._prefix + start, **marker):
                 # S3 lists a name's versions from newest to oldest, so the oldest stays in `found`.
                 for it in page.get("Versions", ()):
                     name = it["Key"].removeprefix(self._prefix)

@@ -53,20 +53,23 @@ class Listed(NamedTuple):
 class Contents:
     """What a bucket held at one moment. List it before reading the log, so that it is not ahead."""
 
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: Bucket, since: tuple[str, int] | None = None) -> None:
+        """With `since`, an origin and a size, the earlier checkpoints are not listed."""
         self.bucket = bucket
         self.default_lock_days = bucket.require_lock()
-        self.objects = bucket.listed("")
+        origin, after = (f"{since[0]}/", f"{since[1]:016}") if since else ("", "")
         self.notes: list[Listed] = []
         """Largest first. Of one checkpoint's notes, the last to be written comes first."""
         self.timestamps: list[Listed] = []
-        for name, stored in self.objects.items():
+        for name, stored in bucket.listed(f"checkpoints/{origin}", after).items():
             if found := _OF_CHECKPOINT.fullmatch(name):
                 checkpoint = Checkpoint(found[1], int(found[2]), bytes.fromhex(found[3]))
                 of_kind = self.timestamps if found[4] == "tsr" else self.notes
                 of_kind.append(Listed(checkpoint, stored))
         self.notes.sort(key=lambda it: (it.checkpoint.size, it.stored.written_at), reverse=True)
-        self.ledger = [it for name, it in self.objects.items() if LEDGER_ENTRY.fullmatch(name)]
+        self.ledger = [
+            it for name, it in bucket.listed("ledger/").items() if LEDGER_ENTRY.fullmatch(name)
+        ]
         self.public_key = self._public_key()
         """The log's first key. It is written once the bucket has the whole ledger."""
 
@@ -114,7 +117,7 @@ class Contents:
             ledger.Ledger(folder).put_back(entry)
 
     def _public_key(self) -> PublicKey | None:
-        if not (stored := self.objects.get(KEY_FILE)):
+        if not (stored := self.bucket.find(KEY_FILE)):
             return None
         data = self.bucket.read(stored, limits.NOTE_BYTES.value)
         try:
