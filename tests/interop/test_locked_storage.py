@@ -15,6 +15,7 @@ from tests.anchors.authority import openssl
 from tests.anchors.test_timestamps import run_manual
 from tests.api.calls import user
 from tests.audit.conftest import Administrator
+from tests.audit.test_tampering import another_actor
 from tests.interop.anchor_servers import Bucket, bucket, minio, timestamp_server  # noqa: F401
 from tests.processes import wait_until
 
@@ -232,7 +233,7 @@ def test_a_server_copies_the_ledger_between_checkpoints(bucket, servers, cli, ho
     assert (days_locked(bucket, "log/public.key"), days_locked(bucket, "log/backup")) == (1000, 30)
     server.stop()
     with closing(Administrator()) as admin:
-        admin.sql("UPDATE events SET recorded_at = recorded_at + 1 WHERE position > ?", signed.size)
+        admin.change("events", "envelope", signed.size + 1, another_actor)
         admin.recompute_leaves()
     shutil.rmtree(home / "checkpoints")
     assert "the ledger in" in cli("audit", "verify", status=1).errors

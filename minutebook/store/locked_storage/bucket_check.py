@@ -40,13 +40,13 @@ class BucketCheck:
         """`roots` has the recomputed root for each of `sizes` that the log reaches."""
         url, lost = self._bucket.url, self._given_up
         unsigned = self._comparison.check(self._comparison.binding, roots, self._trust.log_keys)
-        if positions := [it.position for it in self._comparison.lost_entries()]:
+        size = self._newest[0].checkpoint.size if self._newest else 0
+        if positions := [it.position for it in self._comparison.lost_entries(size)]:
             problem = f"the ledger in {url} has events that the log has lost"
             raise errors.VerificationFailed.at(min(positions), problem, max(positions))
-        size, until, sentences, caveats = 0, None, [], []
+        until, sentences, caveats = None, [], []
         if self._newest:
-            (checkpoint, stored), _ = self._newest
-            size, until = checkpoint.size, self._bucket.locked_until(stored)
+            until = self._bucket.locked_until(self._newest[0].stored)
             locked = f", which is locked until {until:%Y-%m-%d}" if until else ""
             sentences.append(
                 f"The log matches the checkpoints in {url}, up to size {size:,}{locked}."

@@ -70,21 +70,23 @@ class Comparison:
 
     def losses(self) -> list[SeenEvent]:
         """What the ledger and the newest checkpoint show to be lost, unless the log records it."""
-        lost = self.lost_entries()
-        if newest := self.newest():
+        newest = self.newest()
+        lost = self.lost_entries(newest[0].checkpoint.size if newest else 0)
+        if newest:
             (checkpoint, stored), note = newest
             written = to_micros(stored.written_at)
             signed = SeenEvent.of_body("signed", checkpoint.size, written, note.encode())
             lost += lost_events.of_checkpoints(self._database, [(checkpoint, signed)])
         return lost
 
-    def lost_entries(self) -> list[SeenEvent]:
+    def lost_entries(self, signed: int) -> list[SeenEvent]:
+        """A checkpoint vouches for the events up to `signed`, so only their names are compared."""
         found = ((LEDGER_ENTRY.fullmatch(it.name), it) for it in self.contents.ledger)
         named = {(int(name[1]), int(name[2])): it for name, it in found if name}
         restored = lost_events.last_restore_micros(self._database)
         recent = {place for place in named if place[0] > restored and place[1] < 2**62}
         with self._database.connection() as tx:
-            held = set(lookup(tx, _TIMES, {place[1:] for place in recent}))
+            held = set(lookup(tx, _TIMES, {it[1:] for it in recent if it[1] <= signed}))
         entries = self.contents.entries(named[place] for place in sorted(recent - held))
         return lost_events.missing(self._database, entries)
 
