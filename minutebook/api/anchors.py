@@ -36,6 +36,8 @@ class Anchors(Model):
     public_key: str = ""
     """The key that a witness needs for that origin. It is empty before the first checkpoint."""
     anchors: list[AnchorStatus] = []
+    retired_keys: list[str] = []
+    """The log's earlier keys, which a witness should no longer accept."""
 
 
 LIST_ANCHORS = AUDIT.method(

@@ -12,7 +12,7 @@ from minutebook.domain.errors import VerificationFailed
 from minutebook.domain.values import Count, Instant, Model, Name, Text, at_most
 from minutebook.wire import merkle
 from minutebook.wire.leaves import leaf_hash
-from minutebook.wire.notes import Checkpoint, PublicKey
+from minutebook.wire.notes import Checkpoint, PublicKey, handovers_in, keys_in_force
 from minutebook.wire.timestamps import Timestamp
 from minutebook.wire.trust import Trust, Verdict
 
@@ -22,6 +22,11 @@ class GetCheckpoint(Model):
     """Whether to return the latest stored checkpoint, even if the log has grown since or the signer
     refuses to sign.
     """
+
+
+class Positions(Model):
+    first: int
+    last: int
 
 
 class SignedCheckpoint(Model):
@@ -41,6 +46,17 @@ class SignedCheckpoint(Model):
     """The witnesses and other anchors that have not accepted this checkpoint."""
     timestamp: bytes | None = None
     """A timestamp authority's RFC 3161 response over the note's text, without its signatures."""
+    rehashed: list[Positions] = []
+    """The events that the signer read and hashed again for this reply. For all others it relied on
+    stored hashes, so a change to them may not have been noticed yet.
+    """
+    refusal: str | None = None
+    """Why and where the signer has refused the log since. Only a `stored` checkpoint has this."""
+
+    def keys_after(self, keys: Collection[PublicKey]) -> list[PublicKey]:
+        """`keys`, updated by this note's handovers. Keep the result, to refuse retired keys."""
+        of_origins = [it for it in keys if it != it.for_every_epoch()]  # They accept a restore.
+        return [*keys_in_force(keys, handovers_in(self.note)), *of_origins]
 
     def verified(self, keys: Collection[PublicKey] | Trust) -> Checkpoint:
         return self.verdict(Trust.of(keys)).checkpoint
@@ -134,6 +150,8 @@ class VerifiedLog(Model):
     """The last position that the checkpoints cover."""
     erased_contents: int = 0
     """The number of events whose content was removed by a recorded erasure."""
+    unchecked_blobs: int = 0
+    """The number of blobs from release 0.1.0, which are present but have no digest in the log."""
 
 
 class BeginBundle(Model):

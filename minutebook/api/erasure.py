@@ -136,6 +136,8 @@ class Erasure(Model):
     reason: str = ""
     start: ProvenEvent | None = None
     """The erasure.started event with its content, which proves the labels and the reason."""
+    signing_refusal: str | None = None
+    """If there is no proof because the signer refuses the log, where and why it does."""
 
     def verified(self, keys: Collection[PublicKey] | Trust) -> "Erasure":
         """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""

@@ -117,6 +117,8 @@ class Purge(Model):
     completion: ProvenEvent | None = None
     """The secret.purge_completed event and its proof. It is absent until a checkpoint covers it."""
     checkpoint: SignedCheckpoint | None = None
+    signing_refusal: str | None = None
+    """If there is no proof because the signer refuses the log, where and why it does."""
 
     def verified(self, keys: Collection[PublicKey] | Trust) -> "Purge":
         """Returns this receipt if it matches an event signed by one of `keys`, or else raises."""

@@ -86,6 +86,8 @@ class ServerInfo(Model):
     position: int = 0
     """The log's last position."""
     projections: list[ProjectionStatus] = []
+    signing_refusal: str | None = None
+    """If the signer has found that the log was changed, where and how."""
 
 
 class CheckHistory(Model):

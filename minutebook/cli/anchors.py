@@ -51,7 +51,14 @@ def witnesses() -> None:
             "of a litewitness runs these commands, or only the second if it knows the origin:"
         )
         lines += [f"  {command}" for command in commands]
+    if log.retired_keys:
+        lines.append("Each witness should forget the retired keys, if it still has them:")
+        lines += [
+            f"  {shlex.join(['witnessctl', 'del-key', *of_origin, '-key', key])}"
+            for key in log.retired_keys
+        ]
     row = {"origin": log.origin, "public_key": log.public_key, "to_tell": to_tell}
+    row["retired_keys"] = log.retired_keys
     states = [it.model_dump(mode="json") for it in found]
     terminal.report({**row, "commands": commands, "witnesses": states}, "\n".join(lines))
 

@@ -1,12 +1,13 @@
 """`minutebook audit`: checkpoints, verification and bundles."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from minutebook.cli import anchors, bundles
+from minutebook.cli import anchors, bundles, signing_keys
 from minutebook.cli.common import client, group, options
 from minutebook.cli.operations.backups import WithoutBucket
 from minutebook.cli.operations.status import show_progress, store_settings
@@ -69,16 +70,16 @@ def checkpoint(
         terminal.complain(
             f"The checkpoint does not cover the last {counted(signed.unsigned_events, 'event')}."
         )
+    if sum(it.last + 1 - it.first for it in signed.rehashed) < signed.size:
+        spans = " and ".join(f"{it.first:,} to {it.last:,}" for it in signed.rehashed)
+        terminal.complain(
+            f"{f'Only positions {spans} were' if spans else 'No event was'} rehashed for this "
+            "checkpoint. To check every event, run 'minutebook audit verify'."
+        )
 
 
-@app.command()
-def key() -> None:
-    """Print the public key that checkpoints are verified with."""
-    with client() as book:
-        public_key = book.checkpoint(stored=True).public_key
-    terminal.report({"public_key": public_key}, public_key)
-
-
+app.command()(signing_keys.key)
+app.command()(signing_keys.rotate_key)
 app.command()(anchors.anchors)
 app.command()(anchors.witnesses)
 
@@ -112,6 +113,7 @@ def verify(
     from minutebook.host.store import log_database
     from minutebook.store.database import schema
     from minutebook.store.locked_storage.bucket_check import BucketCheck
+    from minutebook.store.proofs import handovers
     from minutebook.store.proofs.checkpoints import read_note
     from minutebook.store.proofs.log_verification import Verification
     from minutebook.store.proofs.time_check import TimeCheck
@@ -129,6 +131,7 @@ def verify(
         trust = trust_of(
             context, lambda: [locked_key] if locked_key else _servers_key(folder, database)
         )
+        trust = replace(trust, handovers=handovers.recorded(database))
         locked = BucketCheck(contents, database, trust) if contents else None
         in_files = [(file, _verified(file, note, trust).checkpoint) for file, note in notes]
         signed_by_log = [it for _, it in in_files] + (locked.checkpoints() if locked else [])
@@ -146,6 +149,7 @@ def verify(
         show_progress("events", check.run())
         reports = [it.conclude(check.roots) for it in (locked, times) if it]
         _refuse_if_gone_back(settings, database)
+        refusal = _mended_refusal(settings, database, check.signed)
         witnessed = witnesses.conclude(check.tree.size) if witnesses else None
     events, signed = check.tree.size, check.signed
     caveats = [] if files or locked else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
@@ -160,6 +164,16 @@ def verify(
             f"The log was restored or recovered {counted(check.epochs - 1, 'time')}. To see what "
             "was lost, read its log.restored and log.recovered events."
         )
+    if check.unchecked_blobs:
+        caveats.append(
+            f"Blobs that could not be checked: {check.unchecked_blobs:,}. Release 0.1.0 stored "
+            "them. They are present, but the log has no digest of their bytes."
+        )
+    if refusal:
+        caveats.append(
+            "The signer had refused this log, which now verifies. To have it sign again, run "
+            f"'minutebook audit checkpoint'. It said: {refusal}"
+        )
     tail = f"positions {signed + 1:,} to {events:,}" if events > signed else "none"
     lines = [
         f"Verified {counted(events, 'event')} against "
@@ -172,6 +186,7 @@ def verify(
         )
     row: dict[str, object] = {"ok": True, "events": events, "checkpoints": len(check.checkpoints)}
     row |= {"signed": signed, "unsigned_events": events - signed, "erased_contents": check.erased}
+    row["unchecked_blobs"] = check.unchecked_blobs
     if witnessed:
         lines += witnessed.verdict.sentences()
         row |= {"witnessed": witnessed.verdict.checkpoint.size, "newest": witnessed.is_newest}
@@ -201,6 +216,21 @@ def _refuse_if_gone_back(settings: "Settings", database: "Database") -> None:
             f"{recovery.describe(database, loss)} The log does not record this loss yet; "
             "see 'minutebook store recover'."
         )
+
+
+def _mended_refusal(settings: "Settings", database: "Database", signed: int) -> str | None:
+    """The signer's refusal, if any. Raises it unless the positions up to `signed` disprove it."""
+    from minutebook.host.startup.signing import own_folder
+    from minutebook.store.proofs import refusals
+
+    refusal = refusals.standing(database, own_folder(settings, database))
+    if refusal and int(refusal.details.get("last", 0)) > signed:
+        raise errors.SigningRefused(
+            f"{refusal} This check passed only because its checkpoints end at position {signed:,}. "
+            "If the rows have been put back, run 'minutebook audit checkpoint' first.",
+            **refusal.details,
+        )
+    return str(refusal) if refusal else None
 
 
 def _servers_key(folder: "Folder", database: "Database") -> list["PublicKey"]:

@@ -78,7 +78,7 @@ def trust_of(
 
 
 def public_keys(given: list[str]) -> list["PublicKey"]:
-    return list(map(_public_key, given))
+    return [key for each in given for key in _public_keys(each)]
 
 
 def unwrapped(text: str, field: str) -> str:
@@ -88,11 +88,15 @@ def unwrapped(text: str, field: str) -> str:
     return text
 
 
-def _public_key(given: str) -> "PublicKey":
+def _public_keys(given: str) -> list["PublicKey"]:
+    """One key, or all that 'audit key --all' lists."""
     from minutebook.wire.notes import PublicKey
 
+    lines = unwrapped(text := _text_or_file(given), "public_key").strip().split("\n")
+    with suppress(ValueError, KeyError, TypeError, RecursionError):
+        lines += map(str, json.loads(text)["retired_keys"])
     try:
-        return PublicKey.parse(unwrapped(_text_or_file(given), "public_key"))
+        return list(map(PublicKey.parse, lines))
     except errors.InvalidArgument:
         problem = "does not hold" if os.path.exists(given) else "is neither a file nor"
         raise errors.InvalidArgument(

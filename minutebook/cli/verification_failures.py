@@ -12,7 +12,12 @@ from minutebook.domain import errors
 def failure_as_json() -> Iterator[None]:
     try:
         yield
-    except (errors.VerificationFailed, errors.CheckpointUntrusted, errors.LogWentBack) as error:
+    except (
+        errors.VerificationFailed,
+        errors.CheckpointUntrusted,
+        errors.LogWentBack,
+        errors.SigningRefused,
+    ) as error:
         if options.json:
             facts = {k: v if k == "problem" else int(v) for k, v in error.details.items()}
             terminal.print_json({"ok": False, "code": error.code, **facts})

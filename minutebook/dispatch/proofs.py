@@ -11,8 +11,8 @@ from minutebook.dispatch.anchor_wait import wait_for_anchors
 from minutebook.domain import errors, limits
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.mapper import Row
-from minutebook.store.proofs import anchors, checkpoints, timestamps
-from minutebook.store.proofs.checkpoints import SignerState
+from minutebook.store.proofs import anchors, checkpoints, refusals, timestamps
+from minutebook.store.proofs.checkpoints import Folder, SignerState
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import Tree
 from minutebook.wire.notes import Checkpoint, PublicKey
@@ -26,8 +26,14 @@ class Proofs:
         log: Log,
         sign: Callable[[], SignerState] | None = None,
         wake_anchors: Callable[[], Awaitable[list[str]]] | None = None,
+        *,
+        folder: Folder | None = None,
+        retries_refusal: bool = False,
     ) -> None:
+        """Set `retries_refusal` if no timer signs, so that any call notices a mended log."""
         self._log = log
+        self._folder = folder
+        self._retries_refusal = retries_refusal
         self.sign = sign
         self._wake_anchors = wake_anchors
         # Callers wait on the event loop, so slow signing cannot occupy all of the server's threads.
@@ -43,20 +49,39 @@ class Proofs:
         if self._verifying.locked():
             raise errors.Overloaded("This gateway is already verifying the log. Try again later.")
         async with self._verifying:
+            await self._require_no_refusal()
             limits.VERIFIED_EVENTS.check(await to_thread(self._log.rows.last_position))
             latest = await to_thread(self.stored)
-            keys = [PublicKey.parse(latest.public_key)] if latest else []
+            keys = latest.keys_after([PublicKey.parse(latest.public_key)]) if latest else []
             notes = [*query.checkpoints, *([latest.note] if latest else [])]
             check = Verification(
                 self._log.database, [Checkpoint.verified(it, keys) for it in notes]
             )
-            await to_thread(deque, check.run(), 0)
+            try:
+                await to_thread(deque, check.run(), 0)
+            except errors.VerificationFailed as error:
+                # The signer could take hours to reach these rows, so tell it. A failure against the
+                # caller's own checkpoints may show only that they are from before a restore.
+                if not query.checkpoints:
+                    refusal = refusals.because_of(error)
+                    await to_thread(refusals.keep, self._log.database, None, refusal)
+                raise
         return p.VerifiedLog(
             events=check.tree.size,
             checkpoints=len(check.checkpoints),
             signed=check.signed,
             erased_contents=check.erased,
+            unchecked_blobs=check.unchecked_blobs,
         )
+
+    def refusal(self) -> errors.SigningRefused | None:
+        return refusals.standing(self._log.database, self._folder)
+
+    async def _require_no_refusal(self) -> None:
+        if refusal := await to_thread(self.refusal):
+            if not self._retries_refusal:
+                raise refusal
+            await self.newest()
 
     def row(self, stream_id: str, version: int) -> Row:
         if rows := self._log.rows.of_stream(stream_id, gt=version - 1, lte=version):
@@ -80,9 +105,10 @@ class Proofs:
 
         Raises `NotSignedYet` if it still falls short of `needed`, which defaults to `wanted`.
         """
+        await self._require_no_refusal()
         signed = await to_thread(self.stored)
         if signed is None or signed.size < wanted:
-            signed = await self.newest()
+            signed = (await self.newest()).changed({"rehashed": []})
         elif signed.missing_anchors:
             await wait_for_anchors(self._log.database)
             signed = await to_thread(self.stored) or signed
@@ -92,32 +118,45 @@ class Proofs:
 
     async def newest(self) -> p.SignedCheckpoint:
         async with self._signing:
-            state = await to_thread(self.sign or (lambda: checkpoints.posted(self._log.database)))
-            if state and state.refusal:
-                raise errors.SigningRefused(state.refusal)
+            rehashed = await to_thread(self._sign)
             # Keep the lock, or the anchors could skip this checkpoint for the next caller's.
             retried = await self._wake_anchors() if self._wake_anchors else []
             await wait_for_anchors(self._log.database, retried)
             signed = await to_thread(self.stored)
         if signed:
-            return signed
+            return signed.changed({"rehashed": rehashed})
         raise errors.NotSignedYet(position=1)
+
+    def _sign(self) -> list[p.Positions]:
+        """Sign if this process can, and return what was rehashed. No failure hides a refusal."""
+        try:
+            state = self.sign() if self.sign else None
+        except errors.SigningRefused:
+            raise
+        except errors.MinutebookError as error:
+            if refusal := self.refusal():
+                raise refusal from error
+            raise
+        if state is None and (refusal := self.refusal()):
+            raise refusal
+        return [p.Positions(first=it[0], last=it[-1]) for it in (state.rehashed if state else ())]
 
     def stored(self) -> p.SignedCheckpoint | None:
         state = checkpoints.posted(database := self._log.database)
         if state is None or state.note is None:
             return None
-        key, known = PublicKey.parse(state.public_key), anchors.rows(database)
+        key, known, refusal = state.keys[0], anchors.rows(database), self.refusal()
         origin, size, root = Checkpoint.verified(state.note, [key])
         return p.SignedCheckpoint(
             note=anchors.cosigned(database, state.note, size) if known else state.note,
-            public_key=state.public_key,
+            public_key=str(key),
             origin=origin,
             size=size,
             root=b64encode(root).decode(),
             unsigned_events=max(self._log.rows.last_position() - size, 0),
             timestamp=timestamps.of(database, Checkpoint(origin, size, root)),
             missing_anchors=[it.name for it in known if it.size < size or it.state == "refused"],
+            refusal=str(refusal) if refusal else None,
         )
 
 

@@ -262,6 +262,8 @@ SIGNATURE_SECONDS = Limit(
 VERIFIED_EVENTS = Limit(
     "verified_events", 2_000_000, "Events in a log that a gateway verifies on request"
 )
+# Each handover is a signature line of later checkpoints, and Go's sumdb/note reads only 100 lines.
+KEY_HANDOVERS = Limit("key_handovers", 64, "Rotations of a log's signing key")
 RECENT_CHECKPOINTS = Limit(
     "recent_checkpoints",
     100,

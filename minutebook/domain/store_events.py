@@ -1,4 +1,4 @@
-"""Events about the store itself and its processes. Each is a stream of one event."""
+"""Events about the store itself and its processes. Most are a stream of one event."""
 
 from minutebook.domain.errors import MasterKeyUnavailable
 from minutebook.domain.events import Claim, Facts
@@ -24,6 +24,18 @@ class MasterKeyRotated(Facts):
 
     master_id: str
     retired: list[str] = []
+
+
+class SigningKeyRotated(Facts):
+    """The key that signs checkpoints handed over to a new one.
+
+    `handover` is a note that both keys signed. It names them, and the largest tree that the old key
+    may sign. A restore or a recovery that loses this event records it again.
+    """
+
+    type = "signing_key.rotated"
+
+    handover: str
 
 
 class LogRestored(Facts):

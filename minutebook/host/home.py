@@ -90,7 +90,7 @@ def master_key(
     been wrapped by the provider or file that is opened. A rotation passes `moving` to skip that
     check while it moves keys from one to the other.
     """
-    provided = _provided(settings, settings.key_provider) if settings.key_provider else None
+    provided = key_provider(settings, settings.key_provider) if settings.key_provider else None
     # Sample one row, so that opening takes constant time. Each unwrap checks its own row later.
     some = database.rows("SELECT master_id FROM keys WHERE wrapped IS NOT NULL LIMIT 1")
     if some and not moving:
@@ -104,7 +104,7 @@ def master_key(
     return MasterKeyFile(path)
 
 
-def _provided(settings: Settings, name: str) -> ProvidedKeys:
+def key_provider(settings: Settings, name: str) -> ProvidedKeys:
     if name not in settings.plugins:
         raise errors.Misconfigured(
             f"The key provider {name} is not an enabled plugin; add a [plugins.{name}] table."

@@ -193,6 +193,9 @@ class Settings(RunnerSettings, KafkaSettings):
     signing_key_file: Path | None = Field(
         None, description="The key that signs checkpoints, if it is not `signing.key` in the home."
     )
+    signing_key_provider: str = Field(
+        "", description="A key provider that wraps each new signing key, so that none is in clear."
+    )
     checkpoint_folder: Path | None = Field(
         None,
         description="The folder for checkpoints and the ledger, if not `checkpoints` in the home.",

@@ -6,18 +6,23 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from minutebook.domain import errors, limits
 from minutebook.domain.failures import as_coded_error, failure_log_fields, from_os_error
+from minutebook.jobs.signing_keys import CurrentKey, SigningKeys
 from minutebook.store.database import Database, Holding
-from minutebook.store.proofs import checkpoints
+from minutebook.store.proofs import checkpoints, refusals
 from minutebook.store.proofs.checkpoints import Folder, SignerState
 from minutebook.store.proofs.leaf_check import LeafChecker
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.proofs.tree import NewNodes, Tree
 from minutebook.wire import merkle, notes
-from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey
+from minutebook.wire.notes import Checkpoint, Handover, PublicKey
+
+T = TypeVar("T")
 
 _FIRST_AFTER_SECONDS = 10
 _LOCK_POLL_SECONDS = 0.05
@@ -37,18 +42,18 @@ class Signer:
         self,
         database: Database,
         folder: Folder,
-        seed: Callable[[bool], bytes],
+        keys: SigningKeys,
         before_publishing: Callable[[], object] = lambda: None,
     ) -> None:
-        """`seed(may_create)` returns the private key. It may create a key only if `may_create`."""
         self._before_publishing = before_publishing
         self.latest: str | None = None
         self.failure: errors.MinutebookError | None = None
         self._database = database
         self._folder = folder
-        self._seed = seed
+        self._keys = keys
         self._stop = threading.Event()
         self._suspicious = False
+        self._rehashed: list[range] = []
         # Which range of old rows to recheck next. It starts at random, so restarts cover different
         # rows. If it were stored, an attacker could steer it away from an altered row.
         self._stretch = random.SystemRandom().getrandbits(48)
@@ -62,8 +67,15 @@ class Signer:
 
     def sign(self) -> SignerState:
         """Sign everything committed so far. The checkpoint is saved before anyone can see it."""
+        return self._attempt(self._round)[0]
+
+    def rotate(self) -> tuple[Handover, bool]:
+        """Hand over to a new key. Also returns whether the old one has left the key file."""
+        return self._attempt(self._rotation)
+
+    def _attempt(self, work: Callable[[Holding], T]) -> T:
         try:
-            state = self._take_turn()
+            result = self._take_turn(work)
         except errors.Overloaded:
             raise
         except Exception as error:
@@ -78,74 +90,80 @@ class Signer:
                 raise
             raise failure from error
         self.failure = None
-        return state
+        return result
 
-    def _take_turn(self) -> SignerState:
+    def _take_turn(self, work: Callable[[Holding], T]) -> T:
         deadline = time.monotonic() + limits.LOCK_SECONDS.value
         while True:
             with self._database.sole("signer") as holding:
                 if holding:
-                    return self._round(holding)
+                    return work(holding)
             if time.monotonic() > deadline or self._stop.wait(_LOCK_POLL_SECONDS):
                 raise errors.Overloaded
 
-    def _round(self, holding: Holding) -> SignerState:
-        before = checkpoints.posted(self._database)
-        self._suspicious |= bool(before and before.refusal)
+    def _rotation(self, holding: Holding) -> tuple[Handover, bool]:
+        """The old key signs all that there is, and the new key's first tree has the handover."""
+        state, old = self._round(holding)
+        handover = self._keys.hand_over(old, notes.size_in(state.note or ""), holding)
+        _, new = self._round(holding)
+        return handover, self._keys.remove_retired(new)
+
+    def _round(self, holding: Holding) -> tuple[SignerState, CurrentKey]:
+        before, self._rehashed = checkpoints.posted(self._database), []
+        self._suspicious |= refusals.standing(self._database, self._folder) is not None
+        first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")
+        name = notes.key_name(first_epoch[0][0] if first_epoch else "")
+        in_folder = [note for _, note in islice(self._folder.notes(), 1)]
+        own_notes = [note for note in [self.latest, *in_folder] if note]
         try:
-            key = self._key(before)
-            earlier = self._earlier(key.public, before)
+            key = self._key(name, own_notes, before)
+            earlier = _earlier(key.public_keys, own_notes, before)
             checkpoint = self._next_checkpoint(earlier, holding)
         except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
             self._suspicious = True
-            refusal = errors.SigningRefused(problem=error, **_range(error))
-            if before:
-                checkpoints.post(self._database, before._replace(refusal=str(refusal)))
+            refusal = refusals.because_of(error)
+            self._keep(refusal, name, before)
             raise refusal from error
+        for handover in key.unrecorded:
+            self._keys.record(handover)
         self._before_publishing()  # The ledger must have every signed withdrawal.
         holding()
         # Ed25519 is deterministic, so a log that has not grown gets the same note again.
-        state = SignerState(str(key.public), note := key.sign(checkpoint.text))
+        state = SignerState(str(key.first), note := key.sign(checkpoint.text))
         self._folder.add(checkpoint.size, note, state.public_key)
         if state != before:
             checkpoints.post(self._database, state)
+        if self._suspicious:
+            refusals.remove_from(self._folder)
         self.latest, self._suspicious = note, False
-        return state
+        return state._replace(rehashed=_merged(self._rehashed)), key
 
-    def _key(self, before: SignerState | None) -> SigningKey:
-        """Load the signing key. It must be the key that first signed for this log."""
+    def _keep(self, refusal: errors.SigningRefused, name: str, before: SignerState | None) -> None:
+        """Tell every process of a refusal, unless this one has only been given the wrong folder."""
+        of_folder = self._folder.public_key()
+        if of_folder is None or of_folder.startswith(f"{name}+"):
+            refusals.keep(self._database, self._folder, refusal)
+        elif before and not before.public_key.startswith(f"{name}+"):
+            refusals.keep(self._database, None, refusal)
+
+    def _key(self, name: str, own_notes: list[str], before: SignerState | None) -> CurrentKey:
+        """Load the signing key. It must be the log's first key, or the successor of that."""
         known = {text for text in (self._folder.public_key(), before and before.public_key) if text}
-        unsigned = not (known or self.latest or self._folder.files())
-        first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")
-        name = notes.key_name(first_epoch[0][0] if first_epoch else "")
-        key = SigningKey(name, self._seed(unsigned))
-        for text in known:
-            if not text.startswith(f"{name}+"):
-                raise errors.CheckpointUntrusted(problem="that was signed last is of another log")
-            if text != str(key.public):
-                raise errors.SigningKeyUnavailable(problem="is not the one that signs this log")
+        if not all(text.startswith(f"{name}+") for text in known):
+            raise errors.CheckpointUntrusted(problem="that was signed last is of another log")
+        if len(known) > 1:
+            raise errors.CheckpointUntrusted(problem="folder and the database name different keys")
+        if not (known or own_notes):
+            self._keys.create()
+        key = self._keys.current(name, min(known, default=None), own_notes)
         if before is None:
-            checkpoints.post(self._database, SignerState(str(key.public)))
+            checkpoints.post(self._database, SignerState(str(key.first)))
         return key
-
-    def _earlier(self, key: PublicKey, before: SignerState | None) -> list[Checkpoint]:
-        """The last checkpoint in memory, in the folder and in the database, largest first.
-
-        All three are read because any of them may have been rolled back.
-        """
-        in_folder = [note for _, note in islice(self._folder.notes(), 1)]
-        found = {Checkpoint.verified(note, [key]) for note in [self.latest, *in_folder] if note}
-        try:
-            found |= {Checkpoint.verified(before.note, [key])} if before and before.note else set()
-        except errors.CheckpointUntrusted:
-            # Ignore a corrupt stored checkpoint: whoever can corrupt it can also delete it, and
-            # refusing would stop signing permanently.
-            _logger.warning("stored_checkpoint_untrusted")
-        return sorted(found, key=lambda checkpoint: -checkpoint.size)
 
     def _next_checkpoint(self, earlier: list[Checkpoint], holding: Holding) -> Checkpoint:
         with self._database.connection() as tx:
-            log, nodes = LeafChecker(tx), NewNodes(self._database)
+            go_on = partial(self._check_may_continue, holding)
+            log, nodes = LeafChecker(tx, go_on), NewNodes(self._database)
             origins = list(notes.origins(log.epochs))
             tree = None
             if not self._suspicious and all(each.origin in origins for each in earlier):
@@ -153,8 +171,8 @@ class Signer:
                     tree = self._resumed(log, earlier, holding)
             if tree is None:
                 # Either the log or just the cached hashes are wrong. Verify every row to find out.
-                for _ in Verification(self._database, earlier).run():
-                    self._check_may_continue(holding)
+                for _ in Verification(self._database, earlier, go_on).run():
+                    go_on()
                 tree = merkle.Frontier()
             # Compare the roots again, since rows could have changed after the verification.
             for signed in [each for each in reversed(earlier) if each.size > tree.size]:
@@ -203,6 +221,7 @@ class Signer:
         for leaves in log.pages(after, through):
             self._check_may_continue(holding)
             yield leaves
+        self._rehashed.append(range(after + 1, through + 1))
 
     def _check_may_continue(self, holding: Holding) -> None:
         if self._stop.is_set():
@@ -210,5 +229,28 @@ class Signer:
         holding()
 
 
-def _range(error: errors.MinutebookError) -> dict[str, str]:
-    return {name: error.details[name] for name in ("first", "last") if name in error.details}
+def _earlier(
+    keys: list[PublicKey], own_notes: list[str], before: SignerState | None
+) -> list[Checkpoint]:
+    """The last checkpoint in memory, in the folder and in the database, largest first.
+
+    All three are read because any of them may have been rolled back.
+    """
+    found = {Checkpoint.verified(note, keys) for note in own_notes}
+    try:
+        found |= {Checkpoint.verified(before.note, keys)} if before and before.note else set()
+    except errors.CheckpointUntrusted:
+        # Ignore a corrupt stored checkpoint: whoever can corrupt it can also delete it, and
+        # refusing would stop signing permanently.
+        _logger.warning("stored_checkpoint_untrusted")
+    return sorted(found, key=lambda checkpoint: -checkpoint.size)
+
+
+def _merged(spans: list[range]) -> tuple[range, ...]:
+    merged: list[range] = []
+    for span in sorted(filter(None, spans), key=lambda it: it.start):
+        if merged and span.start <= merged[-1].stop:
+            merged[-1] = range(merged[-1].start, max(merged[-1].stop, span.stop))
+        else:
+            merged.append(span)
+    return tuple(merged)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from minutebook.domain.errors import CheckpointUntrusted
 from minutebook.wire import merkle, timestamps
 from minutebook.wire.cosignatures import cosignatures
-from minutebook.wire.notes import Checkpoint, PublicKey, follows_a_restore
+from minutebook.wire.notes import Checkpoint, Handover, PublicKey, follows_a_restore, keys_in_force
 from minutebook.wire.timestamps import Stamp, Timestamp
 from minutebook.wire.witness_policy import WitnessPolicy
 
@@ -80,6 +80,8 @@ class Trust:
     keys: Collection[PublicKey] = ()
     """The log's keys, besides any in the policy. Their names are the origins that are accepted."""
     policy: WitnessPolicy = field(default_factory=WitnessPolicy)
+    handovers: Sequence[Handover] = field(default=(), kw_only=True)
+    """Handovers that the verifier has seen elsewhere, which a retired key's note would omit."""
     timestamp_roots: Collection["Certificate"] = ()
     """The certificates of timestamp authorities. Without any, no timestamp is believed."""
 
@@ -120,7 +122,7 @@ class Trust:
 
     def read(self, note: str) -> Verdict:
         """Like `check`, but only the log's signature is required."""
-        checkpoint = Checkpoint.verified(note, self.log_keys)
+        checkpoint = Checkpoint.verified(note, keys_in_force(self.log_keys, self.handovers))
         names = {it.key: it.name for it in self.policy.witnesses}
         found = sorted(cosignatures(note, names), key=lambda it: it.time, reverse=True)
         cosigners, when = [it.witness for it in found], None

@@ -41,7 +41,7 @@ def test_signers_take_turns_and_agree(history, new_signer):
     with Client() as book:
         book.append(history.session, [user("More")] * 100)
     with ThreadPoolExecutor(3) as threads:
-        assert len(set(threads.map(lambda _: new_signer().sign(), range(3)))) == 1
+        assert len(set(threads.map(lambda _: new_signer().sign().note, range(3)))) == 1
 
 
 def test_what_the_signer_stores_is_rebuilt_if_damaged_and_never_believed(cli, history, admin):
@@ -64,7 +64,7 @@ def test_a_long_log_is_rechecked_in_stretches_and_a_refusal_lasts_until_it_is_me
 ):
     monkeypatch.setattr(limits, "RECHECK_EVENTS", limits.Limit("recheck_events", 8, ""))
     signer = new_signer()
-    [signed] = {signer.sign() for _ in range(5)}
+    [signed] = {signer.sign().note for _ in range(5)}
     admin.change("events", "envelope", 20, another_actor)
     admin.recompute_leaves()
 
@@ -73,7 +73,7 @@ def test_a_long_log_is_rechecked_in_stretches_and_a_refusal_lasts_until_it_is_me
 
     admin.change("events", "envelope", 20, lambda text: text.replace(b'"actor":"x', b'"actor":"'))
     admin.recompute_leaves()
-    assert (signer.sign(), signer.failure) == (signed, None)
+    assert (signer.sign().note, signer.failure) == (signed, None)
 
 
 def test_a_second_identity_is_never_made_or_accepted(cli, admin):

@@ -7,6 +7,7 @@ import pytest
 
 from minutebook import Client
 from minutebook.store.proofs import leaf_check
+from minutebook.store.proofs.checkpoints import Folder
 from tests.api.calls import user
 
 
@@ -89,7 +90,7 @@ def verify(cli, history, *more, status=0):
 
 
 def test_verification_names_the_place_of_each_change_and_the_signer_refuses(cli, history, admin):
-    signed = sorted((admin.home / "checkpoints").iterdir())
+    signed = Folder(admin.home / "checkpoints").files()
     for how, (tamper, first, last) in TAMPERING.items():
         with admin.undoing():
             tamper(admin)
@@ -102,7 +103,7 @@ def test_verification_names_the_place_of_each_change_and_the_signer_refuses(cli,
             assert f"error: {code}" in cli("audit", "checkpoint", status=1).errors, how
         admin.sql("DELETE FROM lost_events")
         verify(cli, history)
-    assert sorted((admin.home / "checkpoints").iterdir()) == signed
+    assert Folder(admin.home / "checkpoints").files() == signed
 
 
 def test_two_checkpoints_narrow_a_rewrite_to_the_events_between_them(cli, history, admin, tmp_path):

@@ -94,6 +94,8 @@ def info() -> None:
         f"minutebook {server.build}, API {server.api_major}: {', '.join(server.capabilities)}"
     )
     terminal.say(f"{'log':<12}position {server.position}")
+    if server.signing_refusal:
+        terminal.say(f"{'signer':<12}{server.signing_refusal}")
     for projection in server.projections:
         trouble = f", held up by {projection.error}" if projection.error else ""
         terminal.say(f"{projection.name:<12}position {projection.position}{trouble}")

@@ -216,6 +216,8 @@ def confirm_on_terminal(question: str, yes: bool) -> None:
 
 
 def print_erasure(erasure: "Erasure", *, verified: bool = False) -> None:
+    if erasure.signing_refusal and not verified:
+        terminal.complain(erasure.signing_refusal)
     if options.json:
         # A receipt is kept for years, and must not preserve a name that is erased later.
         return terminal.print_json(erasure.changed({"owner_name": None}))

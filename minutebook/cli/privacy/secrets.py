@@ -130,6 +130,8 @@ def receipt(purge_id: AnyId) -> None:
 
 
 def print_purge(purge: "Purge", *, verified: bool = False) -> None:
+    if purge.signing_refusal and not verified:
+        terminal.complain(purge.signing_refusal)
     from minutebook.domain.secrets.events import was_refused
 
     if options.json:

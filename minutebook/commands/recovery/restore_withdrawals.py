@@ -39,11 +39,13 @@ from minutebook.domain.session import collected
 from minutebook.domain.session.commands import DeleteSession
 from minutebook.domain.session.events import KeyDestroyed, SessionDeleted, SessionUpdated
 from minutebook.domain.session.state import Session
+from minutebook.domain.store_events import SigningKeyRotated
 from minutebook.store.log.commit_conditions import WriteConflict
 from minutebook.store.log.committer import Committer
 from minutebook.store.log.event_log import Log
 from minutebook.store.log.unit_of_work import UnitOfWork
 from minutebook.store.lookups import memories
+from minutebook.store.proofs import handovers
 
 _REASON = "Applied again from the ledger, after the log had lost the decision."
 
@@ -106,6 +108,8 @@ class LostWithdrawals:
                 await self._executor.commit_with_retry(partial(self._revision, event, facts))
             case CleanupEnded(), _ if event.stream_id in self._log.claims.holders_in(CLEANING):
                 await end_cleanup(self._committer, caller, event.stream_id, cancelled=True)
+            case SigningKeyRotated(handover=note), _:
+                handovers.record(self._log, caller, note)
             case _:
                 return False
         return True

@@ -96,6 +96,8 @@ def list_evidence(context: Context, query: api.ListEvidence) -> api.EvidencePage
     """List events with their proofs. A page never spans two attestation blocks."""
     last, size = _inherited(context, query), query.tree_size
     latest = context.backend.proofs.stored()
+    if refusal := context.backend.proofs.refusal():
+        raise refusal
     if latest is None or size > latest.size:
         raise errors.NotSignedYet(position=size)
     rows = context.log.rows.of_stream(
@@ -126,6 +128,8 @@ def list_evidence(context: Context, query: api.ListEvidence) -> api.EvidencePage
 
 @handles(api.GET_EVIDENCE_CHUNK)
 def get_evidence_chunk(context: Context, query: api.GetEvidenceChunk) -> api.EvidenceChunk:
+    if refusal := context.backend.proofs.refusal():
+        raise refusal
     version = existing_version(_inherited(context, query), query.version)
     event = context.log.mapper.to_domain_event(context.backend.proofs.row(query.stream_id, version))
     key = context.log.key(query.stream_id)

@@ -1,5 +1,4 @@
 from asyncio import to_thread
-from contextlib import suppress
 from typing import Any
 
 from minutebook.api import erasure as api
@@ -87,10 +86,14 @@ async def _result(context: Context, erasure_id: str) -> api.ErasureResult:
     if row.owner != context.caller.owner:
         raise errors.ErasureNotFound
     if row.completed_at:
-        with suppress(errors.NotSignedYet, errors.SigningRefused):
+        try:
             completion, checkpoint = await context.backend.proofs.prove(erasure_id, 2)
             start = await to_thread(_proven_start, context.log, erasure_id, checkpoint.size)
             row = row.changed({"completion": completion, "checkpoint": checkpoint, "start": start})
+        except errors.NotSignedYet:
+            pass
+        except errors.SigningRefused as refusal:
+            row = row.changed({"signing_refusal": str(refusal)})
     head = await to_thread(context.log.rows.head)
     return api.ErasureResult(erasure=row, token=cursors.token(head))
 

@@ -1,7 +1,6 @@
 import asyncio
 import time
 from asyncio import to_thread
-from contextlib import suppress
 
 from minutebook.api import secrets as api
 from minutebook.commands.secrets import purges
@@ -67,9 +66,13 @@ async def _result(context: Context, purge_id: str, wait_seconds: int) -> api.Pur
             await asyncio.sleep(min(left, _LOOK_SECONDS))  # Another process may be running it.
         row = await to_thread(_row, context, purge_id)
     if row.completed_at:
-        with suppress(errors.NotSignedYet, errors.SigningRefused):
+        try:
             completion, checkpoint = await context.backend.proofs.prove(purge_id, 2)
             row = row.changed({"completion": completion, "checkpoint": checkpoint})
+        except errors.NotSignedYet:
+            pass
+        except errors.SigningRefused as refusal:
+            row = row.changed({"signing_refusal": str(refusal)})
     return api.PurgeResult(purge=row, token=cursors.token(await to_thread(context.log.rows.head)))
 
 

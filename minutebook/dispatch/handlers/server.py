@@ -42,6 +42,7 @@ async def get_server_info(context: Context, _query: api.GetServerInfo) -> api.Se
     models = context.backend.models
     for model in models.values():
         await model.refresh()
+    refusal = await to_thread(context.backend.proofs.refusal)
     return api.ServerInfo(
         build=minutebook.__version__,
         api_major=API_MAJOR,
@@ -54,6 +55,7 @@ async def get_server_info(context: Context, _query: api.GetServerInfo) -> api.Se
             )
             for it in models.values()
         ],
+        signing_refusal=str(refusal) if refusal else None,
     )
 
 

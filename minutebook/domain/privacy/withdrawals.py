@@ -14,7 +14,7 @@ from minutebook.domain.scores.events import ScoreWithdrawn
 from minutebook.domain.secrets import events as purge
 from minutebook.domain.services import events as service
 from minutebook.domain.session import events as session
-from minutebook.domain.store_events import LogRecovered
+from minutebook.domain.store_events import LogRecovered, SigningKeyRotated
 
 WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(erasure.ErasureStarted, erasure.ErasureCompleted, OtherKeyDestroyed),
@@ -25,6 +25,7 @@ WITHDRAWAL_EVENTS: tuple[type[Facts], ...] = (
     *(memory.ReviewPolicySet, memory.ProposalRejected, memory.ProposalUndone, memory.MemoryRevised),
     *(MinimumRetentionSet, session.SessionUpdated, ScoreWithdrawn),
     *(purge.PurgeStarted, purge.PurgeCompleted, purge.PurgeLifted, purge.ContentMasked),
+    SigningKeyRotated,
     # With recoveries in the ledger, two primaries cannot keep recovering over each other.
     LogRecovered,
 )

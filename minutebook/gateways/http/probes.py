@@ -16,15 +16,21 @@ def routes(
     problems: Callable[[], list[str]],
     metrics: Callable[[], bytes],
     unhealthy: Callable[[], dict[str, str]] = dict,
+    alarms: Callable[[], list[dict[str, object]]] = list,
 ) -> list[Route]:
+    """An alarm needs an operator, but fails no probe: the process must go on recording events."""
+
+    def health() -> dict[str, object]:
+        return {"status": "degraded", "alarms": found} if (found := alarms()) else {"status": "ok"}
+
     async def alive(_request: Request) -> JSONResponse:
-        return JSONResponse({"status": "ok"})
+        return JSONResponse(health())
 
     async def ready(_request: Request) -> JSONResponse:
         parts = {"components": states} if (states := unhealthy()) else {}
         if found := problems():
-            return JSONResponse({"status": "not_ready", "problems": found, **parts}, 503)
-        return JSONResponse({"status": "ok", **parts})
+            return JSONResponse(health() | {"status": "not_ready", "problems": found, **parts}, 503)
+        return JSONResponse(health() | parts)
 
     async def measured(request: Request) -> Response:
         if request.state.lacks_certificate:

@@ -22,6 +22,7 @@ from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.keys.sealing import Key
 from minutebook.store.log.event_log import Log, system_micros
 from minutebook.store.log.rows import LogRows
+from minutebook.store.proofs import refusals
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery import history_check
 from minutebook.store.recovery.ledger import Ledger
@@ -112,6 +113,8 @@ def _store(settings: Settings, exits: ExitStack, migrated: list[Database]) -> Fi
 
 def _history(settings: Settings, database: Database) -> Findings:
     folder = own_folder(settings, database)
+    if refusal := refusals.standing(database, folder):
+        yield Finding("signer", "failed", str(refusal))
     if loss := recovery.known_loss(settings, database):
         advice = "Run 'minutebook store recover'."
         if not loss.needs_operator:

@@ -130,6 +130,10 @@ class Metrics(Collector):
         log = self._stack.store.log
         yield _gauge("log_position", "The last position", log.rows.last_position())
         yield from _of_collectors(heartbeats.silences(log))
+        refusal = self._stack.api.backend.proofs.refusal()
+        yield _gauge("signing_refused", "Whether the signer refuses the log", bool(refusal))
+        first = int(refusal.details.get("first", 0)) if refusal else 0
+        yield _gauge("signing_refused_position", "The first position that it refuses", first)
         yield from _of_budgets(log)
         yield from _of_anchors(log)
         count, age = log.otlp.waiting()

@@ -28,6 +28,13 @@ class Readiness:
         self._stack = stack
         self._is_gateway = "gateway" in settings.roles
         self._of_store: list[str] = []
+        self._refusal: SigningRefused | None = None
+
+    def alarms(self) -> list[dict[str, object]]:
+        """The signer's refusal, whichever process it came from. Probes need no credential."""
+        if not (refusal := self._refusal):
+            return []
+        return [{"code": refusal.code, **{name: int(at) for name, at in refusal.details.items()}}]
 
     def problems(self) -> list[str]:
         problems = self._of_store + self._stack.problems()
@@ -66,6 +73,8 @@ class Readiness:
                 check()
             except MinutebookError as error:
                 problems.append(f"{name}: {error.code}")
+        with suppress(MinutebookError, OSError):
+            self._refusal = self._stack.api.backend.proofs.refusal()
         with suppress(MinutebookError):
             if store.log.database.waits_for_standby():
                 problems.append("log: commits wait for a synchronous standby")

@@ -1,12 +1,13 @@
 """Rotates the master key, or moves a store between the key file and a key provider."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from minutebook.domain import errors
 from minutebook.host import home
 from minutebook.host.operations.restore import Show
 from minutebook.host.settings import Settings
+from minutebook.host.startup.signing import signing_key_file
 from minutebook.host.store import open_database
 from minutebook.store.database import Database
 from minutebook.store.keys.key_provider import ProvidedKeys, described, provider_of
@@ -57,9 +58,25 @@ def rotate(
         retiring = [*dict.fromkeys(left + older * retire)]
         show("keys", rewrap(log, caller, newest, retiring))
         advice = _tidy_up(settings, target, older, retire)
+        if settings.signing_key_provider in {settings.key_provider, source} - {"", None}:
+            advice += _rewrap_signing_key(settings, database)
         if source is not None:
             advice += f" Only older backups still need {described(source)}."
         return Rotated(newest, retiring, advice)
+
+
+def _rewrap_signing_key(settings: Settings, database: Database) -> str:
+    """Wrap the signing key again, since its master key may be destroyed next. Returns advice."""
+    file = signing_key_file(settings)
+    # The signer's lock keeps this from overwriting a key that 'audit rotate-key' is adding.
+    with suppress(OSError, errors.SigningKeyUnavailable), database.sole("signer") as holding:
+        if holding:
+            file.write(file.read())
+            return f" The signing key was wrapped again too, so replace every copy of {file.path}."
+    return (
+        " The signing key may still be wrapped under an older master key. Before you destroy any, "
+        "run this again where the signing key file can be written."
+    )
 
 
 def _check_request(settings: Settings, new: bool, source: str | None) -> None:

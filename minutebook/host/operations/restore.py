@@ -23,6 +23,7 @@ from minutebook.store.database.sqlite import Sqlite
 from minutebook.store.durable_files import sync
 from minutebook.store.locked_storage.comparison import Comparison
 from minutebook.store.locked_storage.contents import Contents
+from minutebook.store.proofs import refusals
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.proofs.log_verification import Verification
 from minutebook.store.recovery import lost_events as losses
@@ -80,6 +81,7 @@ def restore(
                 folder.take_back()
             raise
         folder.settle()
+        refusals.remove_from(folder)  # It was about the log that the verified backup replaces.
     return restored
 
 

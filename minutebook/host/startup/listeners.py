@@ -154,8 +154,10 @@ async def _metrics(settings: Settings, scope: Scope) -> None:
 async def _http(settings: Settings, scope: Scope) -> None:
     stack, tls, (host, port) = scope.get(STACK), _tls(scope), _bind_address(settings.http)
     listener = await scope.enter(_listen(host, port), "listener")
-    problems, metrics = scope.get(READINESS).problems, scope.get(METRICS)
-    routes: list[BaseRoute] = [*probes.routes(problems, metrics.page, stack.process.unhealthy)]
+    readiness, metrics = scope.get(READINESS), scope.get(METRICS)
+    routes: list[BaseRoute] = [
+        *probes.routes(readiness.problems, metrics.page, stack.process.unhealthy, readiness.alarms)
+    ]
     if AUTHENTICATOR in scope.component.requires:
         authenticator, owner = scope.get(AUTHENTICATOR), stack.owner.owner
         hooks = Webhook(stack.api.backend, authenticator.rate_limiter).routes()

@@ -4,14 +4,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from minutebook.domain import errors
 from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.jobs.ledger_writer import LedgerWriter
 from minutebook.jobs.signer import Signer
+from minutebook.jobs.signing_keys import SigningKeys
 from minutebook.store.database import Database
 from minutebook.store.database.schema import origin
-from minutebook.store.keys.sealing import KEY_BYTES
+from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.log.event_log import Log
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery.ledger import Ledger
@@ -45,11 +45,17 @@ def signing_key_path(settings: Settings) -> Path:
     return settings.home / (settings.signing_key_file or Path("signing.key")).expanduser()
 
 
+def signing_key_file(settings: Settings) -> SigningKeyFile:
+    provider = partial(home.key_provider, settings)
+    return SigningKeyFile(signing_key_path(settings), settings.signing_key_provider, provider)
+
+
 def signer(settings: Settings, log: Log) -> Signer:
     """Build the signer for the jobs role or a process with no roles. Files are opened lazily."""
-    path, folder = signing_key_path(settings), checkpoint_folder(settings)
+    keys = SigningKeys(signing_key_file(settings), log, partial(home.home_owner, log))
+    folder = checkpoint_folder(settings)
     catch_up = partial(Ledger(folder).catch_up, log.database, log.rows)
-    return Signer(log.database, folder, partial(_seed, path), before_publishing=catch_up)
+    return Signer(log.database, folder, keys, before_publishing=catch_up)
 
 
 def ledger_writer(settings: Settings, log: Log, *, may_begin: bool) -> LedgerWriter:
@@ -64,12 +70,3 @@ def ledger_writer(settings: Settings, log: Log, *, may_begin: bool) -> LedgerWri
             Ledger(folder).catch_up(log.database, log.rows)
 
     return LedgerWriter(catch_up, log.database.seen_events)
-
-
-def _seed(path: Path, may_make: bool) -> bytes:
-    if not (may_make or path.exists()):
-        raise errors.SigningKeyUnavailable(problem=f"is not at {path}")
-    with suppress(ValueError):
-        if len(seed := bytes.fromhex(home.secret_in(path))) == KEY_BYTES:
-            return seed
-    raise errors.SigningKeyUnavailable(problem=f"at {path} is not 64 hexadecimal digits")

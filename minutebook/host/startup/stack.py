@@ -157,6 +157,14 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
     prices, usage = Prices(settings.prices), store.builders.get("usage")
     purges = Purges(log, executor, partial(confirm_purge, log, models))
     scope.defer(purges.close, "purges of secrets")
+    proofs = Proofs(log)
+    if signer:
+        folder, has_timer = (
+            signing.checkpoint_folder(settings),
+            serves and settings.checkpoint_seconds,
+        )
+        wake = scope.get(ANCHORS).wake
+        proofs = Proofs(log, signer.sign, wake, folder=folder, retries_refusal=not has_timer)
     backend = Backend(
         process=process,
         log=log,
@@ -164,7 +172,7 @@ async def _api(settings: Settings, process: Process, serves: bool, scope: Scope)
         follower=follower,
         models=models,
         access_log=AccessLog(log, committer),
-        proofs=Proofs(log, signer.sign, scope.get(ANCHORS).wake) if signer else Proofs(log),
+        proofs=proofs,
         tokens=tokens,
         groups=Groups(log, executor),
         sessions=sessions,

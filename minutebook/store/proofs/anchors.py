@@ -126,9 +126,11 @@ def current_origin(database: Database) -> str:
 def report(database: Database) -> Anchors:
     origin, signer = current_origin(database), checkpoints.posted(database)
     signed = notes.size_in(signer.note) if signer and signer.note else 0
+    keys = [str(it.named(origin)._replace(last_size=None)) for it in signer.keys] if signer else []
     return Anchors(
         origin=origin,
-        public_key=str(notes.PublicKey.parse(signer.public_key).named(origin)) if signer else "",
+        public_key=keys[0] if keys else "",
+        retired_keys=keys[1:],
         anchors=[
             AnchorStatus(
                 name=row.name,

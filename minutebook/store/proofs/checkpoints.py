@@ -12,7 +12,7 @@ from minutebook.domain import limits
 from minutebook.store.database import Database
 from minutebook.store.durable_files import write_durably
 from minutebook.wire.cosignatures import with_signatures
-from minutebook.wire.notes import Checkpoint
+from minutebook.wire.notes import Checkpoint, PublicKey, handovers_in, keys_in_force
 from minutebook.wire.witness_policy import WitnessPolicy
 
 KEY_FILE = "public.key"
@@ -143,8 +143,16 @@ class SignerState(NamedTuple):
     """The signer's state, shared through the database. It can be edited, so it is not trusted."""
 
     public_key: str
+    """The log's first key. The handovers in `note` lead from it to the key that signs now."""
     note: str | None = None
     refusal: str | None = None
+    rehashed: tuple[range, ...] = ()
+    """The positions whose rows were read in the round that returned this. It is not stored."""
+
+    @property
+    def keys(self) -> list[PublicKey]:
+        """The key that signs now, and then the retired ones."""
+        return keys_in_force([PublicKey.parse(self.public_key)], handovers_in(self.note or ""))
 
 
 def posted(database: Database) -> SignerState | None:
@@ -157,5 +165,5 @@ def post(database: Database, state: SignerState) -> None:
         tx.execute(
             "INSERT INTO signer VALUES (1, ?, ?, ?) ON CONFLICT (id)"
             " DO UPDATE SET checkpoint = excluded.checkpoint, refusal = excluded.refusal",
-            state,
+            state[:3],
         )

@@ -59,7 +59,11 @@ async def verify(ctx: RequestContext) -> Response:
             verdict = await _continued(ctx, notes[0])
         else:
             raise errors.InvalidArgument("Paste a checkpoint that you kept.")
-    except (errors.VerificationFailed, errors.CheckpointUntrusted) as failure:
+    except (
+        errors.VerificationFailed,
+        errors.CheckpointUntrusted,
+        errors.SigningRefused,
+    ) as failure:
         verdict = {"failure": failure}
     return await show(ctx, verdict)
 
@@ -78,14 +82,14 @@ async def receipt(ctx: RequestContext) -> Response:
 
 async def _continued(ctx: RequestContext, note: str) -> dict[str, Any]:
     signed = await ctx.call(GET_CHECKPOINT)
-    keys = [PublicKey.parse(signed.public_key)]
+    keys = signed.keys_after([PublicKey.parse(signed.public_key)])
     old, new = Checkpoint.verified(note, keys), signed.verified(keys)
     if old.size > new.size:
         problem = "the checkpoint covers events that the log has lost"
         raise errors.VerificationFailed.at(new.size + 1, problem, old.size)
     proof = await ctx.call(GET_CONSISTENCY_PROOF, old_size=old.size, tree_size=new.size)
     proof.verify(old, new)
-    return {"old": old, "new": new}
+    return {"old": old, "new": new, "rehashed": signed.rehashed}
 
 
 def _download(text: str, name: str) -> Response:
