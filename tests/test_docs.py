@@ -11,7 +11,7 @@ from minutebook.domain.services.rules import PROPAGATION
 ROOT = Path(__file__).parent.parent
 WITH_EXAMPLES = ["README.md", "docs/tutorial.md", "docs/auditors/audit.md"]
 GUIDES = ["sessions", "search", "runs", "debugging", "memory", "schedules", "services"]
-WITH_EXAMPLES += [f"docs/developers/{name}.md" for name in GUIDES]
+WITH_EXAMPLES += [f"docs/developers/{name}.md" for name in (*GUIDES, "scores")]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 

@@ -10,7 +10,7 @@ SECTIONS = {
     "Debug a run": "replay debug playback",
     "Test agents": "test",
     "Review memory": "reflect attempts proposals memory",
-    "Report": "usage budgets export",
+    "Report": "usage scores budgets export",
     "Investigate": "actions blame secrets",
     "Audit and erase": "audit holds erase-person erase-label retention cleanup",
     "Manage access": "login logout whoami principals groups tokens fleet",

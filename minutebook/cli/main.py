@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 
 from minutebook import __version__
-from minutebook.cli import actions, audit, audit_log, export, fleet, groups, identity, login, mcp
+from minutebook.cli import (
+    actions,
+    audit,
+    audit_log,
+    export,
+    fleet,
+    groups,
+    identity,
+    login,
+    mcp,
+    scores,
+)
 from minutebook.cli.analytics import budgets
 from minutebook.cli.analytics import commands as analytics
 from minutebook.cli.collector import commands as collector
@@ -70,6 +81,7 @@ app.command()(debugging.debug)
 app.command("test")(trials.run_cases)
 app.command(json=False)(debugging.playback)
 app.command(json=False)(mcp.mcp)
+app.add_typer(scores.app, name="scores")
 app.command()(search.search)
 app.command()(events.events)
 app.command()(events.watch)

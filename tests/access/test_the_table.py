@@ -22,6 +22,7 @@ from minutebook.api.runs import (
     RETRACT_STEER,
     STEER,
 )
+from minutebook.api.scores import ADD_SCORE, GET_SCORE_REPORT, WITHDRAW_SCORE
 from minutebook.api.server import CHECK_HISTORY
 from minutebook.api.services import CREATE_SERVICE
 from minutebook.api.sessions import APPEND, DELETE_SESSION, GET_SESSION
@@ -62,6 +63,8 @@ REQUIRED = {
     "operations": [{"key": "needle", "value": "planted"}],
     "decision": "undo",
     "lease": 1,
+    "name": "needle",
+    "value": 1,
     "verdict": "allow_once",
     "choices": {"harness": "needle"},
     "cron": "0 0 1 1 *",
@@ -80,7 +83,8 @@ def ask(book, method, **given):
     """The answer as JSON, or the refusal with all that it says."""
     fields = method.request.model_fields
     values = {name: REQUIRED[name] for name in fields if fields[name].is_required()}
-    values |= {name: value for name, value in USUAL.items() if name in fields} | given
+    values |= {name: value for name, value in USUAL.items() if name in fields}
+    values |= {"by": ["project"]} | given if method is GET_SCORE_REPORT else given
     try:
         if method is WATCH:
             first = next(book.watch(**values))
@@ -99,6 +103,7 @@ def record(book, tmp_path):
     ask(book, PUT_BLOB_CHUNK, session_id=report.session_id)
     book.create_session("needle", key="needle", project="needle", labels={"needle": ""})
     session = report.session_id
+    book.add_score(session, "needle", "needle", note="needle")
     schedule = book.create_schedule("needle", "needle", cron="0 0 1 1 *", harness="needle")
     book.fire_schedule(schedule.id)
     proposal = book.propose("needle", "needle", evidence=session)
@@ -227,7 +232,8 @@ ON_ANOTHERS_SESSION = {
     "collector": set(),
     "analyst": {"ReadLog"},
     "runner": {"Append", "PutBlobChunk", "GetSession", "GetTranscript", "GetBlobChunk"}
-    | {"PollRun", "FinishTurn", "BriefSession", "GetBriefing"},
+    | {"PollRun", "FinishTurn", "BriefSession", "GetBriefing"}
+    | {"AddScore", "WithdrawScore", "ListScores"},
 }
 
 
@@ -250,10 +256,11 @@ def test_what_each_role_may_do_to_a_colleagues_session(role, tenant, tmp_path):
             reached.add(method.name)
     everything = {method.name for method in by_id}
     reads = {method.name for method in by_id if method.access.act != "write"}
-    assert reached == {**ON_ANOTHERS_SESSION, "auditor": reads, "admin": everything}[role]
+    auditors = reads | {"AddScore", "WithdrawScore"}
+    assert reached == {**ON_ANOTHERS_SESSION, "auditor": auditors, "admin": everything}[role]
 
 
-def test_an_auditor_changes_nothing_and_an_analyst_sees_no_content(tenant, tmp_path):
+def test_an_auditor_only_scores_and_an_analyst_sees_no_content(tenant, tmp_path):
     ada = tenant.client("ada")
     ada.create_session(project="a secret plan")
     session = session_with(
@@ -263,6 +270,7 @@ def test_an_auditor_changes_nothing_and_an_analyst_sees_no_content(tenant, tmp_p
         spent(7, "r"),
         project="a secret plan",
     )
+    ada.add_score(session, "a secret name", "a secret category", note="a secret")
     auditor, analyst = tenant.client("audrey", "auditor"), tenant.client("ana", "analyst")
 
     for method in METHODS:
@@ -271,7 +279,7 @@ def test_an_auditor_changes_nothing_and_an_analyst_sees_no_content(tenant, tmp_p
         targets += [{"session_id": session}] * ("session_id" in fields)
         for target in targets:
             assert "secret" not in ask(analyst, method, **target), method.name
-            if method.access.act == "write":
+            if method.access.act == "write" and method not in (ADD_SCORE, WITHDRAW_SCORE):
                 assert "refused permission_denied" in ask(auditor, method, **target)
     assert [row.input_tokens for row in analyst.usage()] == [7]
     assert {row.project for row in auditor.usage(by=["project"], owner=ada.id)} == {"a secret plan"}

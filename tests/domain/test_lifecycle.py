@@ -5,6 +5,7 @@ from minutebook.domain.events import Claim
 from minutebook.domain.session import events as e
 from minutebook.domain.session import lifecycle
 from minutebook.domain.session.commands import CreateSession, UpdateSession
+from minutebook.domain.session.labels import Labelling
 from tests.domain.rules import NAMING, digest, given, prompted
 
 RUNNING = e.RunStarted(run_id="r")
@@ -16,7 +17,7 @@ def create(parent_id=None, **fields):
 
 def update(**fields):
     return lambda session: lifecycle.update(
-        session, UpdateSession(session_id="s", **fields), NAMING
+        session, UpdateSession(session_id="s", **fields), NAMING, Labelling({}, [])
     )
 
 

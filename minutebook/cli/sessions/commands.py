@@ -237,10 +237,24 @@ def label(
         list[str] | None,
         typer.Argument(metavar="[KEY[=VALUE]]...", help="The new labels; give none to clear them."),
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        Option(metavar="KEY[=VALUE]", help="Add this label and keep the others; may be repeated."),
+    ] = None,
+    remove: Annotated[
+        list[str] | None,
+        Option(metavar="KEY", help="Remove this label and keep the others; may be repeated."),
+    ] = None,
 ) -> None:
-    """Replace a session's labels."""
+    """Add or remove some of a session's labels, or replace them all."""
+    if any("=" in key for key in remove or ()):
+        raise errors.InvalidArgument("--remove takes a label's key, without the = and its value.")
+    every = labels(new) if new or not (add or remove) else None
     with client() as book:
-        _print_row(book.update_session(resolve(book, session), labels=labels(new)))
+        row = book.update_session(
+            resolve(book, session), labels=every, add_labels=labels(add), remove_labels=remove
+        )
+    _print_row(row)
 
 
 @app.command()

@@ -156,8 +156,7 @@ class MinutebookSessionStore:
                 session["parent_key"] = (await keys.locate(book, parent))[0]
             row = row or await book.create_session(**session)
             if not (keys.own_labels(row) or row.erased):
-                labels = {**row.labels, **(session["labels"] or {})}
-                row = await book.update_session(row.id, labels=labels)
+                row = await book.update_session(row.id, add_labels=session["labels"])
             elif keys.own_labels(row) != keys.labels_of(key) and not row.erased:
                 continue  # Another project's transcript has just taken the key.
             async with self._transcripts.turn(name):

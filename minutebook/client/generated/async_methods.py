@@ -1231,6 +1231,8 @@ class GeneratedMethods(Calls):
         archived: bool | None = None,
         labels: Mapping[str, str] | None = None,
         meta: str | None = None,
+        add_labels: Mapping[str, str] | None = None,
+        remove_labels: Sequence[str] | None = None,
     ) -> SessionRow:
         """Changes a session's title, labels, metadata or archived flag. An absent field is
         unchanged, and an empty one is cleared."""
@@ -1244,6 +1246,8 @@ class GeneratedMethods(Calls):
             archived=archived,
             labels=labels,
             meta=meta,
+            add_labels=add_labels,
+            remove_labels=remove_labels,
         )
         return reply.session
 

@@ -32,6 +32,7 @@ from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import needed_by
 from minutebook.domain.session.description import described_by, inheritable
 from minutebook.domain.session.event_batch import EventBatch
+from minutebook.domain.session.labels import Labelling
 from minutebook.domain.session.state import Session
 from minutebook.store.keys.master_file import MasterKeyFile
 from minutebook.store.keys.sealing import Key
@@ -176,9 +177,15 @@ class SessionCommands:
 
     async def update(self, caller: Caller, command: c.UpdateSession) -> Done[Session]:
         def rule(session: Session) -> list[Change]:
-            return lifecycle.update(session, command, self._log.owner_name_hasher(caller.owner))
+            naming = self._log.owner_name_hasher(caller.owner)
+            return lifecycle.update(session, command, naming, self._labelling(session))
 
         return await self.change(caller, command, rule)
+
+    def _labelling(self, session: Session) -> Labelling:
+        [event] = self._log.page(session.id, session.labels_version - 1, 1)
+        text = details.labels if isinstance(details := self._log.open(event), e.Details) else None
+        return Labelling(text or {}, vars(event.facts).get("labels") or [])
 
     async def change(
         self, caller: Caller, command: c.SessionCommand, rule: Callable[[Session], list[Change]]

@@ -152,7 +152,12 @@ class UpdateSession(SessionCommand):
     title: GivenTitle | None = None
     archived: bool | None = None
     labels: Labels | None = None
+    """Replaces all of the labels."""
     meta: Meta | None = None
+    add_labels: Labels | None = None
+    """Labels to add, or to give a new value. The session's other labels stay as they are."""
+    remove_labels: Annotated[list[Name], at_most(limits.LABELS)] | None = None
+    """The keys of labels to remove. It is not an error if the session lacks one."""
 
 
 class ForkSession(SessionCommand):

@@ -4,6 +4,7 @@ from minutebook.domain import errors, limits
 from minutebook.domain.events import Change, Claim
 from minutebook.domain.name_hasher import OwnerNameHasher
 from minutebook.domain.session import events as e
+from minutebook.domain.session import labels
 from minutebook.domain.session.collected import REASON, collected_keys_of
 from minutebook.domain.session.commands import CreateSession, UpdateSession
 from minutebook.domain.session.event_batch import abandon
@@ -91,17 +92,21 @@ def create(
     return Change(facts, content, command.occurred_at, claims=tuple(claims))
 
 
-def update(session: Session, command: UpdateSession, naming: OwnerNameHasher) -> list[Change]:
-    title = command.title and command.title.strip()
+def update(
+    session: Session, command: UpdateSession, naming: OwnerNameHasher, had: labels.Labelling
+) -> list[Change]:
+    title, labelling = command.title and command.title.strip(), labels.after(had, command, naming)
     facts = e.SessionUpdated(
         title=None if title is None else "user" if title else "prompt",
         archived=None if command.archived == session.archived else command.archived,
-        labels=None if command.labels is None else naming.labels(command.labels),
+        labels=labelling.digests if labelling else None,
         meta=command.meta is not None,
     )
     if facts == e.SessionUpdated():
         return []
-    content = e.Details(title=title, labels=command.labels, meta=command.meta)
+    content = e.Details(
+        title=title, labels=labelling.text if labelling else None, meta=command.meta
+    )
     return [Change(facts, None if content == e.Details() else content, run_id=session.run_id)]
 
 
@@ -127,8 +132,8 @@ def clear(
     successor_id: str, session: Session, settings: e.Details, naming: OwnerNameHasher
 ) -> tuple[list[Change], Change]:
     """Returns the events that clear the session, and the first event of its successor."""
-    labels = naming.labels(settings.labels or {})
-    successor = _child_of(session, "successor").changed({"labels": labels})
+    digests = naming.labels(settings.labels or {})
+    successor = _child_of(session, "successor").changed({"labels": digests})
     cleared = Change(e.SessionCleared(successor_id=successor_id))
     return [*abandon(session, "cleared"), cleared], Change(successor, settings)
 

@@ -1,4 +1,4 @@
-"""What people and models type: cron expressions, Markdown, searches and commands."""
+"""What people and models type: cron expressions, Markdown, searches, scores and commands."""
 
 import re
 from datetime import UTC, datetime
@@ -70,6 +70,20 @@ def search(_scratch):
         book.search_page(as_text(data))
 
     seeds = ["refund order", 'NEAR("café" OR 東京*) text:a^ -b', r"the\norder \u00e9\ud83d"]
+    return Parser([seed.encode() for seed in seeds], spoil_bytes, feed)
+
+
+def scores(_scratch):
+    """An input is a filter. The score that it names is given, and the filter must find it."""
+    book, _ = places.store()
+
+    def feed(data):
+        name, _, value = (text := as_text(data)).partition("=")
+        book.list_sessions(scores=[text])
+        score = book.add_score(session := book.create_session().id, name, value)
+        assert book.list_sessions(scores=[f"{name}={score.value}"], id_prefix=session).total == 1
+
+    seeds = ["quality=-1.5e2", "safe=True", "the verdict=très bien"]
     return Parser([seed.encode() for seed in seeds], spoil_bytes, feed)
 
 
