@@ -3,8 +3,10 @@
 import io
 
 from minutebook import Client
+from minutebook.domain.errors import Misconfigured
+from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.proofs.bundle_check import check_bundle
-from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey, key_name, origin
+from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey, handovers_in, key_name, origin
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, or_bytes, spoil_bytes, spoil_jsonl
 
@@ -29,6 +31,36 @@ def note(_scratch):
         assert _SIGNER.sign(text)[:-3].rpartition(" ")[2] in as_text(data), "it was never signed"
 
     return Parser([signed.encode(), (signed + witnessed).encode()], or_bytes(spoil), feed)
+
+
+def handovers(_scratch):
+    """Half spoil the handover inside its line. No change may make another key trusted."""
+    successor = SigningKey(key_name(_EPOCH), b"s" * 32)
+    handover, signed = _SIGNER.hand_over(successor, 30), successor.sign(_CHECKPOINT.text)
+
+    def spoil(chance, data):
+        note = spoil_bytes(chance, handover.note.encode()).decode(errors="replace")
+        return (signed + handover._replace(note=note).line).encode()
+
+    def feed(data):
+        assert Checkpoint.verified(as_text(data), [_SIGNER.public]) == _CHECKPOINT
+        assert {it[:3] for it in handovers_in(as_text(data))} == {handover[:3]}
+
+    return Parser([(signed + handover.line).encode()], or_bytes(spoil), feed)
+
+
+def signing_key_file(scratch):
+    def no_provider(_name):
+        raise Misconfigured("No plugin is enabled.")
+
+    def feed(data):
+        (scratch / "signing.key").write_bytes(data)
+        seeds = SigningKeyFile(scratch / "signing.key", "", no_provider).read().seeds
+        assert {len(seed) for seed in seeds} == {32}
+
+    line = _SIGNER.hand_over(SigningKey(key_name(_EPOCH), b"s" * 32), 30).line
+    seeds = [f"{'ab' * 32}\n{'cd' * 32}\n{line}".encode()]
+    return Parser(seeds, spoil_bytes, feed)
 
 
 def public_key(_scratch):
