@@ -165,7 +165,7 @@ class _Check:
     def _secrets(self) -> Secrets:
         run, expect = self._run, self._case.expect
         patterns: Sequence[CallPattern] = [*(expect.tool_sequence or []), *expect.tools]
-        arguments = [it.arguments for it in chain(run.calls, patterns)]
+        arguments = [it.arguments for it in run.calls] + [it.arguments for it in patterns]
         outputs = [it.output for it in self._commands.values()]
         texts = [run.unfinished, *(it.text for it in run.said), *expect.commands]
         return Secrets([arguments, outputs, texts])

@@ -58,17 +58,17 @@ async def case_from_session(
     """Makes a case of the session's turns from `version` on, or of only so many `turns`.
 
     As in a replay, the case begins with the turn that the version is in, or with the next turn if
-    the version ends a completed one. If it `is_about_version`, as a score or `forbid` is, it always
-    begins with the version's own turn. The server audits the read as an export.
+    the version ends a completed one. It always begins with the version's own turn if it
+    `is_about_version`, as a score is, or is to `forbid` the message there.
+    The server audits the read as an export.
     """
     notes: list[str] = []
     at = await book.get_session(session_id, at_version=1 if version is None else version)
     row, everything = await _history_through(book, at, notes)
     branch = [it for it in everything if not it.abandoned]
     index = index_at(branch, row.id, at.version)
-    is_about = version is not None and (forbid or is_about_version)
-    chosen = await _turns_from(book, at, branch, index, is_about)
-    blamed = branch[index] if forbid and is_about and index >= 0 else None
+    blamed = _message_named(branch[index], at) if forbid and index >= 0 else None
+    chosen = await _turns_from(book, at, branch, index, is_about_version or bool(blamed))
     blamed = next((it for it in chosen[0].rest if it is blamed), None)
     chosen = sendable(chosen, notes)[: turns or (1 if blamed else None)]
     while len(chosen) > 1 and not (chosen[-1].rest or forbid):
@@ -111,6 +111,12 @@ async def case_from_session(
     if secrets.count:
         notes.append("The session has secrets. The case has [redacted] in their place.")
     return NewCase(case, notes)
+
+
+def _message_named(latest: Message, at: SessionRow) -> Message | None:
+    """The message that a version stands for. An approval's version stands for its call."""
+    is_named = latest.version == at.version or any(m.calls_in(latest))
+    return latest if is_named and latest.session_id == at.id else None
 
 
 async def _history_through(
@@ -254,6 +260,8 @@ def _forbidden(
     parts = set(map(id, blamed.parts if blamed else ()))
     named = [it.call for it in exchanges if parts & {id(it.asked), id(it.result)}]
     if blamed and not named and m.is_response(blamed) and m.spoken(blamed).strip():
+        if calls:
+            notes.append("It allows the turn's calls. To forbid one, give that call's version.")
         return forbid_answer(clean(m.spoken(blamed)))
     if calls:
         if len(calls) > 1 and not named:

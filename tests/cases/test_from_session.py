@@ -211,6 +211,14 @@ def test_forbidding_an_answer_forbids_that_text(book, made, divergence):
     assert divergence(case, run("It is $7.")) == ""
 
 
+def test_forbidding_from_the_end_of_a_run_forbids_what_the_next_turn_did(book, made):
+    first = [{"type": "run_start"}, *TWO_TURNS[:4], {"type": "run_end"}]
+
+    case = made(session_with(book, *first, *TWO_TURNS[4:]), 7, forbid=True)
+
+    assert (prompts(case), [it.tool for it in case.forbid.tools]) == (["Change it"], ["Edit"])
+
+
 def test_a_session_that_was_given_the_context_is_checked_from_its_prompt(book, made, divergence):
     case = made(session_with(book, *TWO_TURNS), 6)
 
