@@ -8,7 +8,7 @@ SECTIONS = {
     "Record and read": "import reparse collect acp sessions search events watch mcp",
     "Run agents": "run approvals schedules services harnesses runner",
     "Debug a run": "replay debug playback",
-    "Test agents": "test",
+    "Test agents": "cases test",
     "Review memory": "reflect attempts proposals memory",
     "Report": "usage scores budgets export",
     "Investigate": "actions blame secrets",

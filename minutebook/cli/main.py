@@ -24,6 +24,7 @@ from minutebook.cli import (
 )
 from minutebook.cli.analytics import budgets
 from minutebook.cli.analytics import commands as analytics
+from minutebook.cli.cases import commands as cases
 from minutebook.cli.collector import commands as collector
 from minutebook.cli.command_pruning import narrowed
 from minutebook.cli.common import JsonFlag, collect_garbage_less, group, options
@@ -78,6 +79,7 @@ sessions.app.command()(debugging.diff)
 sessions.app.command()(debugging.tree)
 app.command()(debugging.replay)
 app.command()(debugging.debug)
+app.add_typer(cases.app, name="cases")
 app.command("test")(trials.run_cases)
 app.command(json=False)(debugging.playback)
 app.command(json=False)(mcp.mcp)

@@ -1,0 +1,1 @@
+"""`minutebook cases`, which makes regression tests from recorded sessions."""
