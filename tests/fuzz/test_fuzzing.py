@@ -11,6 +11,7 @@ from tests.fuzz.targets import TARGETS
 
 ROOT = Path(__file__).parents[2]
 SLOW = ["atif", "own-jsonl", "documents", "otlp-dump", "zstd", "import", "acp-stored", "spool"]
+SLOW += ["resume"]
 
 
 class Row(NamedTuple):
