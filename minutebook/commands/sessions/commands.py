@@ -102,8 +102,9 @@ class SessionCommands:
                 created = collected.created(created, caller.owner, key_is_free=own is None)
             if source := fork_points.source_of(self._log, caller, command):
                 created = lifecycle.resumed(key.id, created, source)
+                pending.conditions.guards.append(KeyAlive(source.id))
             pending.conditions.guards += map(
-                KeyAlive, filter(None, (caller.owner, command.parent_id, source and source.id))
+                KeyAlive, filter(None, (caller.owner, command.parent_id))
             )
             pending.start(key, self._log.keys.master, created)
             return Decision(pending)
