@@ -16,5 +16,5 @@ class ProvenTimestamp(Model):
     hashes: list[bytes] = []
     """The consistency proof. It is empty if the two checkpoints are the same."""
 
-    def unchecked(self) -> Timestamp:
+    def as_timestamp(self) -> Timestamp:
         return Timestamp(Checkpoint(self.origin, self.size, self.root), self.response, self.hashes)

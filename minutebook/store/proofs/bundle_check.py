@@ -72,7 +72,7 @@ class _Reader:
         self._redacted: list[str] = []
         self._attested: dict[tuple[str, int], str] = {}
         self._opening: Opening = self._next("bundle", "the header of a bundle")
-        stamped = [it.unchecked() for it in self._opening.timestamps or ()]
+        stamped = [it.as_timestamp() for it in self._opening.timestamps or ()]
         self._verdict = trust.check(self._opening.checkpoint, stamped)
         self._checkpoint = self._verdict.checkpoint
 
