@@ -56,7 +56,7 @@ def run_manual(cli, page, **replaced):
     return outputs
 
 
-def test_the_manuals_commands_prove_when_events_existed(store, tsa, cli, tmp_path, monkeypatch):
+def test_the_manuals_commands_prove_when_events_existed(tsa, cli, tmp_path, monkeypatch):
     session, signed = stamped_session("Hello")
     monkeypatch.chdir(tmp_path)
     Path("tsa-roots.pem").write_bytes(tsa.roots.read_bytes())
@@ -81,6 +81,27 @@ def test_nothing_is_said_about_time_without_the_verifiers_own_roots(tsa, cli, tm
         assert "checkpoint_untrusted" in refusal
         both = ["--timestamp-roots", stranger, "--timestamp-roots", tsa.roots]
         assert cli("--json", *command, *both).rows[0]["existed_by"]
+
+
+def test_a_matter_from_a_server_is_dated_by_its_newest_bundle(
+    tsa, servers, cli, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")
+    servers()
+    with Client() as book:
+        for title in ("One", "Two"):
+            book.create_session(title, labels={"customer": "acme"})
+            signed = book.checkpoint()
+        book.export_matter(matter := tmp_path / "matter", labels={"customer": "acme"})
+    trust = ["--key", signed.public_key, "--timestamp-roots", tsa.roots]
+
+    [row] = cli("--json", "audit", "verify-matter", matter, *trust).rows
+
+    each = [cli("--json", "audit", "verify-bundle", it, *trust) for it in matter.glob("bundles/*")]
+    assert row["existed_by"] == max(it.rows[0]["existed_by"] for it in each)
+    assert (
+        "existed by" in cli("audit", "show-bundle", next(matter.glob("bundles/*")), *trust).output
+    )
 
 
 def test_the_sdk_checks_a_checkpoints_time(tsa):
@@ -124,7 +145,7 @@ def test_a_bundle_carries_the_first_timestamp_of_its_events(store, tsa, cli, tmp
     verify(older | {"hashes": [b64encode(it).decode() for it in hashes]}, status=1)
 
 
-def test_recorded_times_that_a_timestamp_contradicts_are_reported(store, tsa, cli, tmp_path):
+def test_recorded_times_that_a_timestamp_contradicts_are_reported(tsa, cli, tmp_path):
     with Client() as book:
         session = book.create_session("Refund").id
         book.append(session, [user("One"), user("Two")])
