@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from minutebook import Client
-from minutebook.api.audit import GET_EVIDENCE
+from minutebook.api.audit import BEGIN_BUNDLE, GET_EVIDENCE
 from minutebook.client.handwritten.audit import AuditCalls
 from minutebook.host.settings import Settings
 from minutebook.host.startup.stack import running
@@ -306,13 +306,20 @@ def test_a_removal_after_the_statement_leads_to_a_new_statement(book, family, ex
 
 
 @sqlite_only
-def test_a_statement_is_repeated_only_while_it_is_recent(book, family, exported, monkeypatch):
-    first = exported(family.root)["stated_at"]
-    assert exported(family.root)["stated_at"] == first
+async def test_a_statement_is_reused_only_without_a_key_and_while_it_is_recent(
+    history, monkeypatch
+):
+    async def statements_after_two_requests(role):
+        async with running(Settings.load(roles=role)) as stack:
+            for _ in range(2):
+                request = BEGIN_BUNDLE.request(session_id=history.session)
+                await stack.api.call(stack.owner, BEGIN_BUNDLE, request)
+            return sum(it.type == "bundle.stated" for it in stack.store.log.read(0, 1000))
 
+    assert await statements_after_two_requests(["gateway"]) == 1
+    assert await statements_after_two_requests([]) == 3
     monkeypatch.setattr(Log, "now", lambda _: datetime.now(UTC) + timedelta(hours=1))
-
-    assert exported(family.root)["stated_at"] > first
+    assert await statements_after_two_requests(["gateway"]) == 5
 
 
 @sqlite_only
@@ -324,8 +331,7 @@ def test_too_many_subagents_are_refused_and_never_dropped(book, family, exported
     assert not exported.path.exists()
 
 
-@pytest.mark.usefixtures("witnesses")  # They have not been told of the log, so they refuse.
-def test_an_export_says_when_its_checkpoint_was_not_cosigned(cli, tmp_path):
+def test_an_export_says_when_its_checkpoint_was_not_cosigned(witnesses, cli, tmp_path):  # noqa: F811
     with Client() as book:
         session = session_with(book, user("Refund"))
 
@@ -337,6 +343,11 @@ def test_an_export_says_when_its_checkpoint_was_not_cosigned(cli, tmp_path):
     trust = ("--key", cli("audit", "key").output.strip(), "--policy", tmp_path / "policy")
     refusal = cli("audit", "show-bundle", path, *trust, status=1)
     assert (refusal.output, "lacks a quorum" in refusal.errors) == ("", True)
+
+    for witness in witnesses:
+        witness.tell(trust[1].partition("+")[0], trust[1])
+    cli("audit", "bundle", session, "-o", again := tmp_path / "again")
+    assert "Refund" in cli("audit", "show-bundle", again, *trust).output
 
 
 async def test_a_gateway_with_no_key_waits_once_even_if_the_session_grows(store, cli, tmp_path):

@@ -81,7 +81,7 @@ def tell(cli, witnesses, first=0):
 def exported(session, **options):
     (path := Path("exported.bundle")).unlink(missing_ok=True)
     with Client() as book:
-        assert book.export_bundle(session, path, **options).missing_anchors == []
+        assert book.export_bundle(session, path, **options).missing_anchors == [], book.anchors()
     return path
 
 

@@ -5,7 +5,6 @@ from asyncio import to_thread
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from hashlib import sha256
 from itertools import chain
 
@@ -49,10 +48,8 @@ async def begin_bundle(context: Context, query: api.BeginBundle) -> api.BegunBun
     needed = [row.id for row in chain(*removals)]
     for stream in statement.streams:
         needed += await _attest(context, stream.stream_id, stream.version + stream.later_versions)
-    # A recent event is reused, so that a caller who repeats a request can get its checkpoint.
-    recent = log.now() - timedelta(seconds=limits.SIGNATURE_SECONDS.value)
     row = await to_thread(_last_stated, context, text)
-    if row is None or row.id < max(needed, default=0) or from_micros(row.recorded_micros) < recent:
+    if not (row and row.id > max(needed, default=0) and _may_reuse(context, row)):
         # The event is the actor's own, as in the audit log, so the session's owner does not see it.
         pending = UnitOfWork(replace(context.caller, owner=context.caller.actor))
         facts = BundleStated(
@@ -138,6 +135,15 @@ def get_evidence_chunk(context: Context, query: api.GetEvidenceChunk) -> api.Evi
         raise errors.BlobNotFound
     data, last = context.log.blobs.chunk_by_id(key, blob_id, query.number)
     return api.EvidenceChunk(data=data, last=last)
+
+
+def _may_reuse(context: Context, stated: Row) -> bool:
+    """A gateway that cannot sign reuses a recent event, so a repeated request gets its checkpoint.
+
+    One that can sign never does: a new event gets a new checkpoint, and a new try at the anchors.
+    """
+    age = context.log.now() - from_micros(stated.recorded_micros)
+    return not context.backend.proofs.sign and age.total_seconds() < limits.SIGNATURE_SECONDS.value
 
 
 def _statement_id(context: Context, text: bytes) -> str:
