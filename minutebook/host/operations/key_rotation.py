@@ -58,9 +58,11 @@ def rotate(
         retiring = [*dict.fromkeys(left + older * retire)]
         show("keys", rewrap(log, caller, newest, retiring))
         advice = _tidy_up(settings, target, older, retire)
-        if settings.signing_key_provider in {settings.key_provider, source} - {"", None}:
+        if settings.key_provider and settings.key_provider == settings.signing_key_provider:
             advice += _rewrap_signing_key(settings, database)
-        if source is not None:
+        if source and source == settings.signing_key_provider:
+            advice += f" Older backups and the signing key still need {described(source)}."
+        elif source is not None:
             advice += f" Only older backups still need {described(source)}."
         return Rotated(newest, retiring, advice)
 

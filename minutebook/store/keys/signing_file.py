@@ -70,5 +70,7 @@ class SigningKeyFile:
 
     def _unwrap(self, line: str) -> bytes:
         key_id, master_id, wrapped = line.split()
-        provider = self._provider(provider_of(master_id))
+        if not (name := provider_of(master_id)):
+            raise ValueError("the line names no key provider")
+        provider = self._provider(name)
         return provider.unwrap(WrappedKey(key_id, master_id, b64decode(wrapped))).secret

@@ -26,7 +26,7 @@ def standing(database: Database, folder: Folder | None) -> SigningRefused | None
     posted = checkpoints.posted(database)
     message = posted and posted.refusal
     if folder and not message:
-        with suppress(FileNotFoundError, PermissionError):
+        with suppress(OSError):  # Only the jobs role needs access to the folder.
             message = read_note(folder.path / _FILE).strip()
     if not message:
         return None
@@ -44,6 +44,4 @@ def keep(database: Database, folder: Folder | None, refusal: SigningRefused) -> 
 
 
 def remove_from(folder: Folder) -> None:
-    with suppress(FileNotFoundError):
-        if (file := folder.path / _FILE).exists():
-            file.unlink()
+    (folder.path / _FILE).unlink(missing_ok=True)

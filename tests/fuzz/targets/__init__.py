@@ -44,6 +44,8 @@ TARGETS = {
     "mcp-cursor": places.mcp_cursor,
     "note": evidence.note,
     "public-key": evidence.public_key,
+    "handovers": evidence.handovers,
+    "signing-key-file": evidence.signing_key_file,
     "cosignatures": witnesses.cosigned_note,
     "witness-policy": witnesses.policy,
     "timestamp": timestamps.response,
