@@ -84,6 +84,12 @@ async def test_the_official_client_lists_and_calls_every_tool(server, configured
             [revision] = (await call("memory_history", key="ship-day"))["revisions"]
             assert (revision["reason"], revision["proposal_id"]) == ("Confirmed", staged["id"])
 
+            score = await call("add_score", **of, name="helpful", value=False)
+            assert (score["value"], score["model_labelled"]) == (False, True)
+            assert (await call("list_scores", **of))["scores"] == [score]
+            await call("withdraw_score", **of, name="helpful")
+            assert list(book.scores(source)) == []
+
             when = {"cron": "30 9 * * MON", "timezone": "Europe/Berlin"}
             previewed = await call("preview_schedule", **when, after="2030-01-01", count=1)
             assert previewed == {"times": ["2030-01-07T09:30:00+01:00"]}

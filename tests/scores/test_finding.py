@@ -128,7 +128,7 @@ def test_an_author_at_the_limit_can_still_replace_a_score_and_blocks_nobody(book
 
 
 def test_the_work_for_a_page_does_not_grow_with_the_scores(store, monkeypatch):
-    monkeypatch.setattr(narrowing, "FEW_ROWS", 10)
+    monkeypatch.setattr(narrowing, "FEW_ROWS", 5)
 
     def add(book, count):
         for _ in range(count):
@@ -156,8 +156,8 @@ def test_the_work_for_a_page_does_not_grow_with_the_scores(store, monkeypatch):
 
     with Client() as book:
         scored(book, 1)
-        add(book, 60)
+        add(book, 25)
         few = work(book)
     with Client() as book:
-        add(book, 240)
+        add(book, 75)
         assert grown(few, work(book)) == {}

@@ -58,6 +58,7 @@ TARGETS = {
     "topic": records.topic,
     "ledger": records.ledger,
     "cron": texts.cron,
+    "scores": texts.scores,
     "markdown": texts.markdown,
     "search": texts.search,
     "actions": texts.actions,
