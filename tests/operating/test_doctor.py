@@ -35,7 +35,7 @@ def test_a_database_gains_nothing(on_postgres, cli, home, database_url):
     assert run_sql(database_url, schemas) == []
 
     cli("migrate")
-    assert troubles(cli, status=0).keys() == {"role", "master_key"}
+    assert troubles(cli, status=0).keys() == {"role", "master_key", "anchors"}
     assert run_sql(database_url, schemas) == [("minutebook",)]
     assert not home.exists()
 

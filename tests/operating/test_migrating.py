@@ -115,7 +115,8 @@ def test_a_server_under_the_service_role_does_everything(
     """
     wait_until(lambda: run_sql(log, left) == [(0, 0, 2, 0)])
     findings = cli("doctor", "--json").rows
-    assert {row["check"] for row in findings if row["status"] != "ok"} <= {"durability"}
+    troubles = {row["check"] for row in findings if row["status"] != "ok"}
+    assert troubles - {"durability"} == {"anchors"}
     assert {"role", "master_key", "search", "topic", "relay"} <= {row["check"] for row in findings}
 
 

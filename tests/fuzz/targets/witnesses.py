@@ -3,7 +3,7 @@
 from minutebook.wire.witness_policy import WitnessPolicy
 from tests.anchors.test_trust import POLICY, TRUST, A, B, D, cosigned
 from tests.fuzz.harness import Parser
-from tests.fuzz.mutations import as_text, spoil_bytes
+from tests.fuzz.mutations import as_text, or_bytes, spoil_bytes
 
 
 def policy(_scratch):
@@ -18,7 +18,12 @@ def policy(_scratch):
 def cosigned_note(_scratch):
     note = cosigned(A, B, D)
 
+    def spoil(chance, _data):
+        text, _, signatures = note.partition("\n\n")
+        lines = chance.choices(signatures.splitlines(keepends=True), k=chance.randrange(1, 16))
+        return f"{text}\n\n{''.join(lines)}".encode()
+
     def feed(data):
         assert TRUST.check(as_text(data)) == TRUST.check(note), "it proves something else"
 
-    return Parser([note.encode()], spoil_bytes, feed)
+    return Parser([note.encode()], or_bytes(spoil), feed)
