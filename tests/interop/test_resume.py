@@ -99,7 +99,8 @@ def test_an_agent_resumes_from_the_middle_of_its_session(agent, cli, book, tmp_p
         recorded = blocks(histories[-1])[:-1]
 
         # Claude Code shortens the name of a long folder, and counts an emoji as two characters.
-        second = Machine(tmp_path / "second", "it's $HOME; 🛒 " + "x" * 170, url, agent)
+        folder = "it's $HOME; 🛒" + "x" * 200 * (agent == "claude")
+        second = Machine(tmp_path / "second", folder, url, agent)
         monkeypatch.setenv("HOME", str(second.home))
         command = cli("sessions", "resume", f"{parent.id}@{middle}", "--cwd", second.cwd).output
         second.ask(command.strip(), "Thank you.", cwd=tmp_path)

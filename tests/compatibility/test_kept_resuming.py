@@ -1,0 +1,17 @@
+"""Sessions that an earlier release imported can be resumed, and their files return as forks."""
+
+from minutebook import Client
+from tests.importers.desk import Desk
+from tests.resuming.files import HARNESSES, history, shown
+
+
+def test_a_kept_session_is_resumed_in_its_own_agent(kept, tmp_path):
+    with Client() as book:
+        rows = [next(book.sessions(harness=it, kinds=["main"])) for it in HARNESSES]
+
+        for row in rows:
+            resumed = book.resume_session(row.id)
+            [report] = Desk(book, tmp_path).run(resumed.path)
+
+            assert history(resumed) == shown(book.transcript(row.id, view="context"))
+            assert book.get_session(report.session_id).parent_id == row.id
