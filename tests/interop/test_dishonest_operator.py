@@ -199,3 +199,15 @@ def test_the_operators_page_runs_with_a_witness_away(cli, home, witnesses, exits
     assert printed[0].tzinfo
     states = {row["name"]: row["state"] for row in cli("audit", "anchors", "--json").rows}
     assert states == {"audit": "ok", "legal": "ok", "partner": "away"}
+
+
+def test_witnesses_go_on_from_the_same_tree_once_they_are_told_a_new_key(cli, scene):
+    cli("audit", "rotate-key", "--yes")
+    [told] = cli("audit", "witnesses", "--json").rows
+    assert (told["to_tell"], told["retired_keys"]) == (["w1", "w2"], [scene.key])
+    for witness in scene.witnesses:
+        witness.tell(told["commands"][1:])
+    signed = scene.record("Signed by the second key.")
+
+    row = scene.verify(*scene.by_witnesses)
+    assert (row["witnessed"], row["newest"], signed.missing_anchors) == (signed.size, True, [])
