@@ -24,7 +24,8 @@ def statement_for(log: Log, scope: OwnerScope, query: BeginBundle) -> Statement:
         *(StatedStream(stream_id=id_, version=version) for id_, version in ancestors),
     ]
     # Files are imported in any order, so nothing says how far a subagent was at an earlier version.
-    wants_subagents, left_out = query.subagents is not False and last == session.version, []
+    wants_subagents = query.subagents is not False and last == session.version
+    left_out: list[LeftOut] = []
     for child, parent_id in _subagents(log, session, at_any_depth=wants_subagents):
         limits.BUNDLE_SESSIONS.check(len(streams) + len(left_out) + 1)
         about = {"stream_id": child.id, "subagent_of": parent_id}

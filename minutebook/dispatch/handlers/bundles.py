@@ -39,6 +39,10 @@ _OUTDATED = "Content was removed after the bundle's statement was made. Begin th
 
 @handles(api.BEGIN_BUNDLE)
 async def begin_bundle(context: Context, query: api.BeginBundle) -> api.BegunBundle:
+    return api.BegunBundle(statement=await _recorded_statement(context, query))
+
+
+async def _recorded_statement(context: Context, query: api.BeginBundle) -> bytes:
     """Records the statement after all else that the bundle must prove, so one checkpoint does."""
     log = context.log
     statement = await to_thread(statement_for, log, context.scope, query)
@@ -58,7 +62,7 @@ async def begin_bundle(context: Context, query: api.BeginBundle) -> api.BegunBun
         pending.note(facts, _statement_id(context, text), row.originator_version + 1 if row else 1)
         with suppress(WriteConflict):  # Another export has just made the same statement.
             await context.backend.committer.commit_pending(pending)
-    return api.BegunBundle(statement=text)
+    return text
 
 
 @handles(api.GET_EVIDENCE)
@@ -67,7 +71,7 @@ async def get_evidence(context: Context, query: api.GetEvidence) -> api.Evidence
     await to_thread(context.session, query.session_id)
     if query.format != bundle_file.FORMAT:
         raise errors.InvalidArgument(_NO_KEYS, field="format")
-    text = query.statement or (await begin_bundle(context, query)).statement
+    text = query.statement or await _recorded_statement(context, query)
     stated = await to_thread(_last_stated, context, text)
     if (
         not stated
