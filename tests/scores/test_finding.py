@@ -131,8 +131,11 @@ def test_the_work_for_a_page_does_not_grow_with_the_scores(store, monkeypatch):
     monkeypatch.setattr(narrowing, "FEW_ROWS", 5)
 
     def add(book, count):
-        for _ in range(count):
-            book.add_score(book.create_session().id, "quality", 5)
+        async def one(client):
+            await client.add_score((await client.create_session()).id, "quality", 5)
+
+        for adding in [book.submit(one) for _ in range(count)]:
+            adding.result()
         book.list_sessions()
 
     def work(book):
@@ -156,8 +159,8 @@ def test_the_work_for_a_page_does_not_grow_with_the_scores(store, monkeypatch):
 
     with Client() as book:
         scored(book, 1)
-        add(book, 25)
+        add(book, 70)
         few = work(book)
     with Client() as book:
-        add(book, 75)
+        add(book, 110)
         assert grown(few, work(book)) == {}

@@ -70,8 +70,10 @@ class ScoreFacet(NamedTuple):
         return f"SELECT session_id FROM scores WHERE {where}", values
 
     def for_each_row(self) -> Condition:
+        # PostgreSQL expects few rows to pass `= 1`, and would read and sort every session.
         where, values = self.matches
-        return f"(SELECT 1 FROM scores WHERE session_id = id AND {where} LIMIT 1) = 1", values
+        has = f"SELECT 1 FROM scores WHERE session_id = id AND {where} LIMIT 1"
+        return f"({has}) IS NOT NULL", values
 
     def for_all_rows(self) -> Condition:
         sql, values = self.lookup(self.scope)
