@@ -240,3 +240,18 @@ def test_faulty_options_and_settings_are_named(cli, log, tmp_path):
         assert problem in cli("audit", "verify", *options, status=1).errors
     (tmp_path / "policy").write_text(f"witness w1 {key}\nquorum w1\n")
     assert "no URL for the witness w1" in cli("doctor", status=1).output
+
+
+def test_witnesses_learn_a_new_key_and_the_first_key_still_verifies(cli, log, tmp_path):
+    log.grow(3)
+    [rotated] = cli("audit", "rotate-key", "--yes", "--json").rows
+
+    assert log.tell() == rotated["public_key"]
+    told = cli("audit", "witnesses", "--json").rows[0]
+    signed = log.grow(1)
+
+    assert (told["retired_keys"], signed.missing_anchors) == ([log.key], [])
+    [row] = log.verify().rows
+    assert (row["witnessed"], row["newest"]) == (signed.size, True)
+    cli("audit", "bundle", log.session, "-o", tmp_path / "bundle")
+    cli("audit", "verify-bundle", tmp_path / "bundle", *log.trust)

@@ -7,7 +7,7 @@ import pytest
 from minutebook import Client
 from tests.api.calls import outcome, refused, user
 from tests.audit.test_tampering import another_actor, flipped, rewriting, verify
-from tests.http.web import Web
+from tests.console.conftest import Browser
 from tests.processes import wait_until
 
 
@@ -99,9 +99,12 @@ def test_verifying_against_a_checkpoint_from_before_the_change_does_not_pass(cli
     assert failure["first"] <= 43 <= failure["last"]
 
 
-def test_a_gateway_with_no_key_is_loud_and_stays_in_service(history, admin, servers, cli, tmp_path):
-    server = servers("--roles", "gateway", home=admin.home)
-    web = Web(server)
+def test_a_gateway_with_no_key_is_loud_and_stays_in_service(
+    history, admin, servers, cli, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")
+    server = servers("--roles", "gateway,projector", home=admin.home)
+    web = Browser(server, server.token)
     assert web.get("/readyz").json() == {"status": "ok"}
     flip(admin)
     cli("audit", "rotate-key", "--yes", status=1)  # A signer in another process.
@@ -111,6 +114,7 @@ def test_a_gateway_with_no_key_is_loud_and_stays_in_service(history, admin, serv
     for probe in map(web.get, ("/readyz", "/healthz")):
         assert probe.status_code == 200
         assert probe.json()["alarms"] == [{"code": "signing_refused", "first": 9, "last": 9}]
+    assert 'role="alert">The signer refuses this log. At position 9' in web.get("/audit").text
     assert "minutebook_signing_refused 1.0" in web.get("/metrics").text
     with server.client() as book:
         book.append(history.session, [user("Still recorded")])

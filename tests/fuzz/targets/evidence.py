@@ -6,7 +6,15 @@ from minutebook import Client
 from minutebook.domain.errors import Misconfigured
 from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.proofs.bundle_check import check_bundle
-from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey, handovers_in, key_name, origin
+from minutebook.wire.notes import (
+    Checkpoint,
+    PublicKey,
+    SigningKey,
+    handovers_in,
+    key_name,
+    keys_in_force,
+    origin,
+)
 from tests.fuzz.harness import Parser
 from tests.fuzz.mutations import as_text, or_bytes, spoil_bytes, spoil_jsonl
 
@@ -39,12 +47,16 @@ def handovers(_scratch):
     handover, signed = _SIGNER.hand_over(successor, 30), successor.sign(_CHECKPOINT.text)
 
     def spoil(chance, data):
+        if chance.random() < 0.3:  # A second handover by the retired key must change nothing.
+            thief = SigningKey(key_name(_EPOCH), chance.randbytes(32))
+            return data + _SIGNER.hand_over(thief, chance.randrange(99)).line.encode()
         note = spoil_bytes(chance, handover.note.encode()).decode(errors="replace")
         return (signed + handover._replace(note=note).line).encode()
 
     def feed(data):
         assert Checkpoint.verified(as_text(data), [_SIGNER.public]) == _CHECKPOINT
-        assert {it[:3] for it in handovers_in(as_text(data))} == {handover[:3]}
+        keys = keys_in_force([_SIGNER.public], handovers_in(as_text(data)))
+        assert [it for it in keys if it.last_size is None] == [successor.public]
 
     return Parser([(signed + handover.line).encode()], or_bytes(spoil), feed)
 
@@ -58,9 +70,12 @@ def signing_key_file(scratch):
         seeds = SigningKeyFile(scratch / "signing.key", "", no_provider).read().seeds
         assert {len(seed) for seed in seeds} == {32}
 
+    def spoil(chance, data):
+        return b"\r\n".join(chance.choices([*data.splitlines(), b" ", b"a b#c d"], k=3))
+
     line = _SIGNER.hand_over(SigningKey(key_name(_EPOCH), b"s" * 32), 30).line
     seeds = [f"{'ab' * 32}\n{'cd' * 32}\n{line}".encode()]
-    return Parser(seeds, spoil_bytes, feed)
+    return Parser(seeds, or_bytes(spoil), feed)
 
 
 def public_key(_scratch):
