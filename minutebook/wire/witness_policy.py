@@ -55,8 +55,8 @@ class WitnessPolicy:
     def parse(cls, text: str) -> Self:
         limits.POLICY_BYTES.check(len(text))
         policy, quorums = cls(), 0
-        for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), start=1):
-            words = re.findall(r"[^ \t]+", line.removesuffix("\r"))
+        for number, line in enumerate(re.split("\r\n?|\n", text.removeprefix("\ufeff")), start=1):
+            words = re.findall(r"[^ \t]+", line)
             if words and not words[0].startswith("#"):
                 try:
                     policy._add(words)

@@ -87,10 +87,10 @@ def test_cosignatures_count_only_for_an_origin_that_the_verifier_has_named():
     [
         codecs.BOM_UTF8 + POLICY.encode(),
         POLICY.replace("\n", "\r\n").encode("utf-16"),
-        POLICY.strip().encode(),
+        POLICY.strip().replace("\n", "\r").encode(),
         b"# Z\xfcrich\n" + POLICY.encode(),
     ],
-    ids=["a byte order mark", "as PowerShell saves it", "no last newline", "Latin-1"],
+    ids=["a byte order mark", "as PowerShell saves it", "bare returns", "Latin-1"],
 )
 def test_a_policy_is_read_as_people_save_it(tmp_path, data):
     (tmp_path / "policy").write_bytes(data)
