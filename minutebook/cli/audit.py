@@ -13,7 +13,6 @@ from minutebook.cli.operations.backups import WithoutBucket
 from minutebook.cli.operations.status import show_progress, store_settings
 from minutebook.cli.output import terminal
 from minutebook.cli.output.terminal import counted
-from minutebook.cli.trust_options import public_keys as public_keys
 from minutebook.cli.trust_options import trust_of, unwrapped, with_trust
 from minutebook.cli.verification_failures import failure_as_json
 from minutebook.domain import errors
