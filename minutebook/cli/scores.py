@@ -147,12 +147,11 @@ def report(
 
 
 def _cells(score: "Score") -> dict[str, object]:
+    author = terminal.person(score.author, score.author_name)
     return {
-        "name": score.name,
+        "name": f"v{score.at_version}: {score.name}" if score.at_version else score.name,
         "value": _typed(score.value),
-        "of": f"v{score.at_version}" if score.at_version else "session",
-        "by": _by(score.model_labelled),
-        "author": terminal.person(score.author, score.author_name),
+        "author": f"model of {author}" if score.model_labelled else author,
         "time": terminal.local(score.created_at),
         "note": score.note,
     }
@@ -165,7 +164,7 @@ def _print_report(dimensions: Sequence[str], rows: Sequence["ScoreSummary"]) -> 
     figures = [it for it in _FIGURES if any(vars(row)[it] is not None for row in rows)]
 
     def line(row: "ScoreSummary") -> list[str]:
-        fields = vars(row) | {"by": _by(row.model_labelled)}
+        fields: dict[str, Any] = vars(row) | {"by": "model" if row.model_labelled else "person"}
         fields["value"] = row.category or f"({row.kind})"
         shown = [reports.name_cell(fields[it]) for it in names]
         return shown + [_figure(fields[it]) or reports.ABSENT for it in figures]
@@ -181,10 +180,6 @@ def _csv_lines(columns: Sequence[str], rows: Sequence["ScoreSummary"]) -> Iterat
     for row in rows:
         fields = vars(row) | {"model_labelled": _typed(row.model_labelled)}
         yield csv_line(fields[it] for it in columns)
-
-
-def _by(model_labelled: bool) -> str:
-    return "model" if model_labelled else "person"
 
 
 def _typed(value: object) -> str:

@@ -42,7 +42,12 @@ def test_a_row_has_the_name_the_value_the_author_and_the_time(cli, book, session
     assert (
         rows[0]["created_at"] == book.read_log().events[-4].model_dump(mode="json")["recorded_at"]
     )
-    assert "\x1b" not in cli("scores", "list", session).output
+    table = cli("scores", "list", session).output
+    assert (table.split()[:5], "\x1b" in table) == (
+        ["NAME", "VALUE", "AUTHOR", "TIME", "NOTE"],
+        False,
+    )
+    assert "safe at_version=3 value=false" in cli("events", session).output
     assert cli("scores", "list", f"{session}@2").output == ""
 
 

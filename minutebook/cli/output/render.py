@@ -1,5 +1,6 @@
 """Renders sessions, messages, search hits and events as text."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import tee
@@ -242,6 +243,8 @@ def _facts(facts: dict[str, Any]) -> Iterator[str]:
     """
     if "role" in facts:
         facts = facts | {"model": None, "stop_reason": None}
+    if "scored" in facts:  # A score of 0 or false must be shown too.
+        facts = facts | {"scored": None, "value": json.dumps(facts["value"])}
     for name, value in facts.items():
         if not value or _HIDDEN_FACTS.fullmatch(name):
             continue
