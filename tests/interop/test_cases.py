@@ -8,7 +8,7 @@ from junitparser import Failure, JUnitXml
 
 from tests.interop import peers
 from tests.interop.model import serving
-from tests.processes import COMMAND
+from tests.processes import COMMAND, wait_until
 from tests.runner.rig import configure, rigged
 from tests.trials.conftest import Shop
 
@@ -32,6 +32,7 @@ def test_a_recorded_run_is_a_regression_test_on_another_machine(tmp_path, cli):
         harnesses = {"opencode": peers.opencode(tmp_path, model.url)}
         workspaces = {"shop": {"path": shop.path, "worktree": True}}
         with rigged(here, harnesses=harnesses, workspaces=workspaces) as rig:
+            wait_until(lambda: not any(it.problem for it in rig.book.harnesses()), 90)
             session = rig.book.create_session().id
             rig.book.append(session, {"role": "user", "text": "The word is magic-plum"})
             earlier = rig.book.append(session, {"role": "assistant", "text": "Noted."})
