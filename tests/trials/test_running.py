@@ -1,8 +1,11 @@
 """`minutebook test`, with our small agent."""
 
 import json
+import re
+import shlex
 import signal
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +16,7 @@ from tests.runner.rig import is_alive
 from tests.trials.conftest import tries_in
 
 IT = ("--harness", "it")
+MANUAL = Path(__file__).parents[2] / "docs/developers/regression-tests.md"
 
 
 def outcomes(ran):
@@ -120,6 +124,15 @@ def test_agents_are_compared_and_each_must_reach_the_pass_rate(shop, cli):
         ("1/1", "2/2", "unknown", "it=acme/large"),
         ("0/1", "0/2", "unknown", "other=acme/small"),
     ]
+
+
+def test_the_manuals_commands_run(shop, cli, monkeypatch):
+    shop.configure(names=["opencode", "claude"])
+    shop.case("fine", "Hello")
+    monkeypatch.chdir(shop.cases.parent)
+    lines = re.findall(r"^(?: +- run: )?minutebook (test .*)", MANUAL.read_text(), re.MULTILINE)
+
+    assert [cli(*shlex.split(it)).output.count(" · try ") for it in lines] == [1, 4, 1]
 
 
 def test_a_server_records_the_tries_but_its_runner_never_takes_one(shop, cli, servers, monkeypatch):
