@@ -57,6 +57,8 @@ def test_a_restore_brings_back_no_score_or_note_that_was_taken_away(go_back):  #
         book.add_score(kept, "withdrawn", 1)
         book.add_score(kept, "purged", 1, note=KEY)
         redacted = book.add_score(kept, "redacted", 1, note="a marmot").version
+        # The scan makes the tenant's key. Without it, a restore redacts what it cannot mask.
+        assert len(list(book.secrets())) == 1
     lose = go_back()
     with Client() as book:
         book.erase_session(erased)
