@@ -52,7 +52,8 @@ class SigningKeys:
         # The log comes last, since it is the easiest to change and to roll back.
         found = [*held.handovers, *(it for note in notes for it in handovers_in(note)), *recorded]
         found = [it for it in found if it.old.name == name]
-        wanted, chain = first or str(found[0].old if found else keys[0].public), []
+        wanted = first or str(found[0].old if found else keys[0].public)
+        chain: list[Handover] = []
         for handover in found:
             if str(handover.old) == wanted and all(handover.new != it.old for it in chain):
                 chain.append(handover)

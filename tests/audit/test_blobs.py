@@ -65,7 +65,8 @@ def test_two_blobs_cannot_be_swapped_and_the_signer_refuses_too(cli, history, ad
     assert "At position 3, a blob is not" in cli("audit", "checkpoint", status=1).errors
 
 
-def test_a_blob_that_was_redacted_and_sent_again_still_verifies(cli, history, admin, tmp_path):
+def test_a_blob_that_was_redacted_and_sent_again_still_verifies(cli, history, admin, monkeypatch):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")  # A redaction waits for the read models.
     with Client() as book:
         book.redact(history.session, 2)
         assert admin.sql("SELECT count(*) FROM blobs") == [(0,)]
@@ -79,7 +80,22 @@ def test_a_blob_that_was_redacted_and_sent_again_still_verifies(cli, history, ad
 
 
 @pytest.mark.sqlite_only
+def test_blobs_verify_after_a_new_master_key_a_backup_and_a_restore(cli, history, admin, tmp_path):
+    cli("store", "rotate-key", "--retire")
+    cli("store", "backup", tmp_path / "backup")
+    admin.close()
+    for file in admin.home.glob("log.db*"):
+        file.unlink()
+
+    cli("store", "restore", tmp_path / "backup")
+
+    [report] = verify(cli, history).rows
+    assert (report["signed"], report["unchecked_blobs"]) == (40, 0)
+
+
+@pytest.mark.sqlite_only
 def test_a_redaction_during_the_check_is_no_failure(cli, history, monkeypatch):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")
     problem = blob_check.BlobChecker.problem
 
     def after_a_redaction(*arguments):

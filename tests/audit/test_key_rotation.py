@@ -283,7 +283,7 @@ def test_the_key_moves_into_a_provider_and_out_again(cli, history, vault, monkey
         running.checkpoint()
         vault.tell(state="down")
         assert running.checkpoint().public_key == new
-    assert "key_provider_unavailable" in cli("audit", "checkpoint", status=1).errors
+    assert "key_provider_unavailable" in cli("audit", "rotate-key", "--yes", status=1).errors
 
     vault.tell(state="up")
     monkeypatch.delenv("MINUTEBOOK_SIGNING_KEY_PROVIDER")
