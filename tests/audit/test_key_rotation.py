@@ -11,10 +11,11 @@ from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.proofs import checkpoints, handovers
 from minutebook.wire import notes
 from minutebook.wire.notes import Checkpoint, PublicKey, SigningKey
-from tests.api.calls import refused, user
+from tests.api.calls import outcome, refused, user
 from tests.audit.test_tampering import verify
 from tests.compatibility.conftest import of_the_first_release
 from tests.keys.conftest import vault as vault
+from tests.processes import wait_until
 
 LOG = notes.key_name("ab" * 16)
 ONE, TWO, THREE, THIEFS = (SigningKey(LOG, bytes([number]) * 32) for number in range(4))
@@ -309,3 +310,25 @@ def test_the_first_releases_store_rotates(kept, cli):
 
     [report] = cli("audit", "verify", "--key", kept.public_key, "--json").rows
     assert report["unsigned_events"] == 0
+
+
+def test_a_cluster_rotates_with_the_services_role_and_a_key_given_out_first(
+    on_postgres, cli, database_url, cluster_of, new_role, tmp_path, monkeypatch
+):
+    cli("migrate", "--grant", (role := new_role()).name)
+    cluster = cluster_of(database_url=role.at(database_url))
+    for name in ("servers.key", "operators.key"):
+        (tmp_path / name).write_text(f"{'ab' * 32}\n{'cd' * 32}\n")
+    cluster.start("jobs", checkpoint_seconds=0.05, signing_key_file=tmp_path / "servers.key")
+    book = cluster.client(cluster.start("gateway", signing_key_file=tmp_path / "absent"))
+    wait_until(lambda: outcome(book.checkpoint) != "not_signed_yet")
+    first = book.checkpoint().public_key
+    monkeypatch.setenv("MINUTEBOOK_SIGNING_KEY_FILE", str(tmp_path / "operators.key"))
+
+    new = rotate(cli)["public_key"]
+
+    book.create_session("Signed by the running server")
+    wait_until(lambda: book.checkpoint().unsigned_events == 0)
+    latest = book.checkpoint()
+    assert latest.public_key == new != first
+    assert latest.verified([PublicKey.parse(first)]).size == book.server_info().position
