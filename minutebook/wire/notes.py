@@ -227,9 +227,13 @@ def keys_in_force(keys: Collection[PublicKey], handovers: Sequence[Handover]) ->
 def _keys_that_may_sign(note: str, keys: Collection[PublicKey]) -> list[PublicKey]:
     signers = {signature.key_id for signature in split_note(note)[1] if len(signature.data) == 64}
     first_line, size, allowed = note.partition("\n")[0], size_in(note), []
-    for key in keys_in_force(keys, handovers_in(note)):
+    handovers = handovers_in(note)
+    # No key signs after its own handover. If one could, whoever stole it would attach that public
+    # handover to a small forged tree, and so deceive even those who trust only the successor.
+    retired = {it.old.raw for it in handovers}
+    for key in keys_in_force(keys, handovers):
         names = [key, key.named(first_line)] if first_line.startswith(f"{key.name}/") else [key]
-        if key.last_size is None or size <= key.last_size:
+        if key.raw not in retired and (key.last_size is None or size <= key.last_size):
             allowed += names
         elif any(it.id in signers for it in names):
             problem = f"is signed by a key that was retired at size {key.last_size}"

@@ -82,6 +82,19 @@ def test_a_broken_chain_or_a_retired_key_verifies_nothing(note):
         Checkpoint.verified(note, [ONE.public])
 
 
+@pytest.mark.parametrize(
+    "forged",
+    [
+        signed(ONE, 5),
+        signed(ONE, 5, TO_TWO),
+        signed(THIEFS, 5, THIEFS.hand_over(ONE, 99), TO_TWO),
+    ],
+)
+def test_a_stolen_retired_key_cannot_deceive_a_holder_of_its_successor_with_a_small_tree(forged):
+    with refused("checkpoint_untrusted"):
+        Checkpoint.verified(forged, [TWO.public])
+
+
 def test_a_handover_needs_both_signatures():
     text, both = notes.split_note(ONE.hand_over(THIEFS, 10).note)
     for only in both:
