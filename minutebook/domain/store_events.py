@@ -38,6 +38,19 @@ class SigningKeyRotated(Facts):
     handover: str
 
 
+class SigningResumed(Facts):
+    """The signer had refused the log, and signs again because the whole log now verifies.
+
+    The refusal named the positions from `first` to `last`, if it named any. Between the change and
+    its repair, readers may have been given altered events.
+    """
+
+    type = "signing.resumed"
+
+    first: int | None = None
+    last: int | None = None
+
+
 class LogRestored(Facts):
     """The log was restored from a backup. This is the first event of the new epoch.
 

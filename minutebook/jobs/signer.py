@@ -43,16 +43,19 @@ class Signer:
         database: Database,
         folder: Folder,
         keys: SigningKeys,
-        before_publishing: Callable[[], object] = lambda: None,
+        *,
+        before_publishing: Callable[[], object],
+        end_refusal: Callable[[errors.SigningRefused], object],
     ) -> None:
         self._before_publishing = before_publishing
+        self._end_refusal = end_refusal
         self.latest: str | None = None
         self.failure: errors.MinutebookError | None = None
         self._database = database
         self._folder = folder
         self._keys = keys
         self._stop = threading.Event()
-        self._suspicious = False
+        self._refusal: errors.SigningRefused | None = None
         self._rehashed: list[range] = []
         # Which range of old rows to recheck next. It starts at random, so restarts cover different
         # rows. If it were stored, an attacker could steer it away from an altered row.
@@ -110,7 +113,7 @@ class Signer:
 
     def _round(self, holding: Holding) -> tuple[SignerState, CurrentKey]:
         before, self._rehashed = checkpoints.posted(self._database), []
-        self._suspicious |= refusals.standing(self._database, self._folder) is not None
+        self._refusal = refusals.standing(self._database, self._folder) or self._refusal
         first_epoch = self._database.rows("SELECT epoch FROM epochs WHERE number = 1")
         name = notes.key_name(first_epoch[0][0] if first_epoch else "")
         in_folder = [note for _, note in islice(self._folder.notes(), 1)]
@@ -120,8 +123,7 @@ class Signer:
             earlier = _earlier(key.public_keys, own_notes, before)
             checkpoint = self._next_checkpoint(earlier, holding)
         except (errors.VerificationFailed, errors.CheckpointUntrusted) as error:
-            self._suspicious = True
-            refusal = refusals.because_of(error)
+            self._refusal = refusal = refusals.because_of(error)
             self._keep(refusal, name, before)
             raise refusal from error
         for handover in key.unrecorded:
@@ -133,9 +135,9 @@ class Signer:
         self._folder.add(checkpoint.size, note, state.public_key)
         if state != before:
             checkpoints.post(self._database, state)
-        if self._suspicious:
-            refusals.remove_from(self._folder)
-        self.latest, self._suspicious = note, False
+        if self._refusal:
+            self._end_refusal(self._refusal)
+        self.latest, self._refusal = note, None
         return state._replace(rehashed=_merged(self._rehashed)), key
 
     def _keep(self, refusal: errors.SigningRefused, name: str, before: SignerState | None) -> None:
@@ -166,7 +168,7 @@ class Signer:
             log, nodes = LeafChecker(tx, go_on), NewNodes(self._database)
             origins = list(notes.origins(log.epochs))
             tree = None
-            if not self._suspicious and all(each.origin in origins for each in earlier):
+            if not self._refusal and all(each.origin in origins for each in earlier):
                 with suppress(errors.StoreCorrupt):
                     tree = self._resumed(log, earlier, holding)
             if tree is None:

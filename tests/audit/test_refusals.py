@@ -2,9 +2,13 @@
 
 import shutil
 
+import grpc
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from minutebook import Client
+from minutebook.domain.errors import VerificationFailed
+from minutebook.store.proofs import checkpoints, refusals
 from tests.api.calls import outcome, refused, user
 from tests.audit.test_tampering import another_actor, flipped, rewriting, verify
 from tests.console.conftest import Browser
@@ -56,7 +60,23 @@ def test_every_call_names_the_position_until_the_row_is_put_back(
         for call in reversed(verification_calls(book, history, tmp_path)):
             call()
         assert book.checkpoint(stored=True).refusal is None
-    assert verify(cli, history).rows[0]["caveats"] == []
+        [resumed] = book.read_log(types=["signing.resumed"]).events
+    assert resumed.facts == {"first": 9, "last": 9}
+
+
+@pytest.mark.sqlite_only
+def test_a_round_does_not_clear_a_refusal_that_was_made_while_it_ran(history, monkeypatch):
+    post = checkpoints.post
+
+    def after_a_refusal(database, state):
+        refusals.keep(database, None, refusals.because_of(VerificationFailed.at(9, "it changed")))
+        post(database, state)
+
+    monkeypatch.setattr(checkpoints, "post", after_a_refusal)
+    with Client() as book:
+        book.append(history.session, [user("More")])
+
+        assert "At position 9" in book.checkpoint().refusal
 
 
 @pytest.mark.sqlite_only
@@ -114,6 +134,15 @@ def test_a_gateway_with_no_key_is_loud_and_stays_in_service(
     for probe in map(web.get, ("/readyz", "/healthz")):
         assert probe.status_code == 200
         assert probe.json()["alarms"] == [{"code": "signing_refused", "first": 9, "last": 9}]
+    with grpc.insecure_channel(server.grpc) as channel:
+
+        def serves(name):
+            request = health_pb2.HealthCheckRequest(service=name and f"minutebook.v1.{name}")
+            answer = health_pb2_grpc.HealthStub(channel).Check(request)
+            return answer.status == answer.SERVING
+
+        wait_until(lambda: not serves("AuditService"))
+        assert (serves(""), serves("SessionService")) == (True, True)
     assert 'role="alert">The signer refuses this log. At position 9' in web.get("/audit").text
     assert "minutebook_signing_refused 1.0" in web.get("/metrics").text
     with server.client() as book:

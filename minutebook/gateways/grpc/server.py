@@ -18,6 +18,7 @@ from minutebook.gateways.tls import ServerTls, grpc_credentials
 from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
+_AUDIT_SERVICE = "minutebook.v1.AuditService"
 _HEALTH_SECONDS = 1.0
 _FLUSH_SECONDS = 1.0
 _PING_SECONDS = 30
@@ -41,12 +42,14 @@ async def serving_grpc(
     services: Services,
     address: str,
     problems: Callable[[], list[str]],
+    alarms: Callable[[], object],
     tls: Callable[[], ServerTls] | None = None,
     *,
     is_shared: bool = False,
 ) -> AsyncIterator[int]:
     """Serve gRPC within the block, and yield the bound port. Leaving it drains the server.
 
+    While there are `alarms`, health reports only the audit service as not serving.
     With `is_shared`, other processes may listen on the same port, and each gets some connections.
     """
     server = grpc.aio.server(options=[*_OPTIONS, ("grpc.so_reuseport", int(is_shared))])
@@ -75,7 +78,8 @@ async def serving_grpc(
     async def report_health() -> None:
         while True:
             for name in ("", *handlers):
-                await status.set(name, _Health.NOT_SERVING if problems() else _Health.SERVING)
+                is_down = problems() or (name == _AUDIT_SERVICE and alarms())
+                await status.set(name, _Health.NOT_SERVING if is_down else _Health.SERVING)
             await asyncio.sleep(_HEALTH_SECONDS)
 
     reporting = asyncio.create_task(report_health())

@@ -180,8 +180,8 @@ async def _grpc(is_extra: bool, settings: Settings, scope: Scope) -> None:
         # A shared listener would silently join another server's, so check that the port is free.
         with _listen(host, port) as probe:
             port = probe.getsockname()[1]
-    problems = scope.get(READINESS).problems
-    server = serving_grpc(services, f"{host}:{port}", problems, _tls(scope), is_shared=is_shared)
+    health = scope.get(READINESS).problems, scope.get(READINESS).alarms
+    server = serving_grpc(services, f"{host}:{port}", *health, _tls(scope), is_shared=is_shared)
     scope.provide(GRPC, f"{host}:{await scope.enter(server, 'server')}")
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from minutebook.domain.errors import SigningRefused
 from minutebook.host import home
 from minutebook.host.settings import Settings
 from minutebook.jobs.ledger_writer import LedgerWriter
@@ -13,6 +14,7 @@ from minutebook.store.database import Database
 from minutebook.store.database.schema import origin
 from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.log.event_log import Log
+from minutebook.store.proofs import refusals
 from minutebook.store.proofs.checkpoints import Folder
 from minutebook.store.recovery.ledger import Ledger
 from minutebook.wire.notes import PublicKey
@@ -55,7 +57,11 @@ def signer(settings: Settings, log: Log) -> Signer:
     keys = SigningKeys(signing_key_file(settings), log, partial(home.home_owner, log))
     folder = checkpoint_folder(settings)
     catch_up = partial(Ledger(folder).catch_up, log.database, log.rows)
-    return Signer(log.database, folder, keys, before_publishing=catch_up)
+
+    def end_refusal(refusal: SigningRefused) -> None:
+        refusals.end(log, home.home_owner(log), folder, refusal)
+
+    return Signer(log.database, folder, keys, before_publishing=catch_up, end_refusal=end_refusal)
 
 
 def ledger_writer(settings: Settings, log: Log, *, may_begin: bool) -> LedgerWriter:

@@ -161,9 +161,10 @@ def posted(database: Database) -> SignerState | None:
 
 
 def post(database: Database, state: SignerState) -> None:
+    """Store the checkpoint. A refusal stays, since another process may have just made it."""
     with database.change() as tx:
         tx.execute(
-            "INSERT INTO signer VALUES (1, ?, ?, ?) ON CONFLICT (id)"
-            " DO UPDATE SET checkpoint = excluded.checkpoint, refusal = excluded.refusal",
-            state[:3],
+            "INSERT INTO signer VALUES (1, ?, ?, NULL) ON CONFLICT (id)"
+            " DO UPDATE SET checkpoint = excluded.checkpoint",
+            state[:2],
         )
