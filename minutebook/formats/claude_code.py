@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from minutebook.api.options import NewSession
+from minutebook.domain.session.redaction_bars import echo_of_result
 from minutebook.formats import base as f
 from minutebook.formats.base import UUID, Format, Mapped, Record, stem
 from minutebook.formats.claude_code_usage import Response, Responses, model_of
@@ -29,6 +30,7 @@ _BOOKKEEPING = {
     "tag": "sessionId",
 }
 _ECHOES = {"queue-operation": "content", "last-prompt": "lastPrompt", "api-request-blob": "message"}
+_REMINDER = "<system-reminder>"
 _SPAWNING_TOOLS = ("Task", "Agent")
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
 
@@ -285,8 +287,12 @@ def echoes(record: Json) -> list[str]:
 
 
 def _texts(quoted: object) -> list[str]:
+    """Claude Code appends reminders to what it sends, so a short copy differs from its message."""
     parts = _parts(f.fields(quoted).get("content", quoted))
-    return [part.get("text") or part.get("arguments", "") for part in parts]
+    texts = [part.get("text") or part.get("arguments", "") for part in parts]
+    before = [text.partition(_REMINDER)[0] for text in texts if text.find(_REMINDER) > 0]
+    results = (part["call_id"] for part in parts if part["type"] == "tool_result")
+    return [*texts, *before, *map(echo_of_result, results)]
 
 
 def session_key(session_id: str) -> str:

@@ -95,3 +95,13 @@ def test_the_receipt_says_that_a_deleted_subagents_files_cannot_be_told(book, tm
 
     assert [(it.stream_id, it.reason) for it in survivors] == [(parent, "side_files")]
     assert kept(book, parent) == NAMES - {"by-call"}
+
+
+def test_a_side_file_that_arrives_after_the_redaction_is_not_stored(book, tmp_path):
+    desk = Desk(book, tmp_path)
+    parent = desk.run(path := desk.write(result("own")))[0].session_id
+    book.redact(parent, first_result(book, parent))
+    desk.write(b"marmot own", name=f"{r.SESSION}/tool-results/own.txt")
+
+    assert desk.run(path)[-1].status == "skipped"
+    assert kept(book, parent) == set()

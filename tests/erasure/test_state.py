@@ -4,6 +4,7 @@ from minutebook.domain.messages import Original
 from tests.api.calls import refused, texts
 from tests.importers.desk import Desk
 from tests.importers.records import chat, jsonl
+from tests.importers.records import user as record
 from tests.projections.entries import session_with, user
 
 LONG = b"marmot " * 40_000
@@ -108,3 +109,23 @@ def test_a_redacted_prompt_goes_with_its_echoes_and_no_import_brings_either_back
 
     assert "marmot" not in repr(list(book.events(report.session_id)))
     assert desk.texts(report) == ["Noted"]
+
+
+def test_a_short_message_goes_with_the_copy_that_has_a_reminder_added(book, tmp_path):
+    def request(content):
+        return {"type": "api-request-blob", "message": {"role": "user", "content": content}}
+
+    def results(text):
+        return [{"type": "tool_result", "tool_use_id": "c", "content": text}]
+
+    reminder, desk = "\n\n<system-reminder>Be brief.</system-reminder>", Desk(book, tmp_path)
+    copies = request(f"The marmot{reminder}"), request(results(f"marmot{reminder}{reminder}"))
+    said = record("u", None, "The marmot"), record("t", "u", results(f"marmot{reminder}"))
+    report = desk.load(*said, *copies, other := request(f"Another{reminder}"))
+
+    for message in desk.messages(report):
+        book.redact(report.session_id, message.version)
+
+    assert desk.original(report) == jsonl(other)
+    assert desk.load(*copies, *said, other).status == "rewritten"
+    assert "marmot" not in repr(list(book.events(report.session_id)))

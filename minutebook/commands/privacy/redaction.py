@@ -10,11 +10,11 @@ from minutebook.commands.privacy.superseded_copies import other_accounts
 from minutebook.domain import errors
 from minutebook.domain.events import Event
 from minutebook.domain.large_bodies import body_of
-from minutebook.domain.messages import Part
+from minutebook.domain.messages import Part, ToolResultPart
 from minutebook.domain.runs.events import InteractionOpened
 from minutebook.domain.session import events as e
 from minutebook.domain.session import pieces, telemetry
-from minutebook.domain.session.redaction_bars import echoes_of
+from minutebook.domain.session.redaction_bars import echo_of_result, echoes_of
 from minutebook.domain.session.state import Session
 from minutebook.store.log.event_log import Log
 from minutebook.store.lookups import event_indexes
@@ -74,7 +74,7 @@ def plan_of(
     sharing = set(event_indexes.linking(log, session.id, with_any=blobs) if blobs else ())
     others = events_at(log, session.id, sharing.difference(before, (it.version for it in gone)))
     kept = {blob for it in others if it.sealed for blob in it.blobs}
-    files = side_files.bars_for(log, session, filter(side_files.is_side_file, gone))
+    files = side_files.bars_for(log, session, gone)
     return RedactionPlan(gone, kept & blobs, echoes | records | files)
 
 
@@ -141,7 +141,8 @@ class _Target:
                 bodies = [content.preview or "", *map(body_of, content.parts)]
                 texts = [body for body in bodies if isinstance(body, str)]
                 naming = self._log.name_hasher(self._session)
-                self.echoes.update(echoes_of(texts, naming))
+                results = (it.call_id for it in content.parts if isinstance(it, ToolResultPart))
+                self.echoes.update(echoes_of([*texts, *map(echo_of_result, results)], naming))
                 self.echoes |= echoes_before_masking(self._log, self._session.id, texts)
                 if facts.is_telemetry:
                     self.own_tags |= telemetry.traces_of(facts.role, content.parts, naming)

@@ -39,10 +39,16 @@ def versions_in(log: Log, session: Session) -> list[int]:
     return [it.version for it in marks if is_side_file(it) and it.version <= session.version]
 
 
-def bars_for(log: Log, session: Session, files: Iterable[Event]) -> set[str]:
-    """The digests that keep these side files out of later imports."""
-    stems = stems_in(log, events_at(log, session.id, [it.version for it in files]))
+def bars_for(log: Log, session: Session, gone: Iterable[Event]) -> set[str]:
+    """The digests that keep the events' side files out of imports, even if they are yet to come."""
+    events = (it for it in gone if is_side_file(it) or _is_imported_result(it))
+    stems = stems_in(log, events_at(log, session.id, [it.version for it in events]))
     return {side_files.digest_of(stem, log.name_hasher(session)) for stem in stems}
+
+
+def _is_imported_result(event: Event) -> bool:
+    facts = event.facts
+    return isinstance(facts, e.MessageAppended) and bool(facts.source and facts.results)
 
 
 def is_side_file(event: Event) -> bool:

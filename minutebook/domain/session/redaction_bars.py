@@ -24,6 +24,11 @@ def echoes_of(texts: Iterable[str], naming: NameHasher) -> list[str]:
     return [naming.for_stream("echo", start) for start in starts if start]
 
 
+def echo_of_result(call_id: str) -> str:
+    """What a record lists in `echoes` if it has this call's result, in whatever words."""
+    return f"result of call {call_id}" if call_id else ""
+
+
 def is_barred(session: Session, entry: n.Entry, naming: NameHasher, claimed: Set[Claim]) -> bool:
     """Whether an imported entry repeats something redacted. `claimed` covers its `bars_of`."""
     if not session.has_redactions:

@@ -87,6 +87,14 @@ class BlobStore:
             with self._database.write() as tx:
                 tx.executemany(f"UPDATE blobs SET touched_at = 0 WHERE {_THIS_BLOB}", rows)
 
+    def discard(self, key: Key, blobs: Iterable[Blob]) -> None:
+        """Deletes these blobs now, unless an event refers to them."""
+        sql = f"SELECT 1 FROM blobs WHERE {_THIS_BLOB} AND state != 'referenced'"
+        for this in ((key.id, blob_id(key, blob)) for blob in blobs):
+            with self._database.write() as tx:
+                if tx.execute(sql, this).fetchall():
+                    _remove(tx, this)
+
     def sweep(self) -> int:
         """Delete the blobs still unreferenced after `ORPHAN_HOURS`, and return how many."""
         expiry = self._clock_micros() - limits.ORPHAN_HOURS.value * 3600 * 10**6
