@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -120,14 +121,34 @@ func (r *reader) say(format string, values ...any) {
 
 func (r *reader) next() (l line, err error) {
 	r.number++
-	if err = r.lines.Decode(&l); err == io.EOF {
+	// Decoding straight into a struct would merge repeated fields and ignore the case of names, so
+	// this program could verify other bytes than those that a reader of the file is shown.
+	var object any
+	if err = r.lines.Decode(&object); err == io.EOF {
 		return l, errors.New("the bundle ends too early")
+	} else if err != nil || !hasPlainNames(object) {
+		return l, errors.New("the line is malformed")
 	}
+	text, _ := json.Marshal(object)
+	strict := json.NewDecoder(bytes.NewReader(text))
+	strict.DisallowUnknownFields()
+	err = strict.Decode(&l)
 	fields := []bool{l.Bundle != nil, l.Statement != nil, l.Stream != nil, l.Attestation != nil, l.Event != nil, l.Chunk != nil}
 	if err == nil && len(slices.DeleteFunc(fields, func(isSet bool) bool { return !isSet })) != 1 {
 		err = errors.New("the line does not have exactly one field")
 	}
 	return l, err
+}
+
+func hasPlainNames(value any) bool {
+	list, _ := value.([]any)
+	object, _ := value.(map[string]any)
+	for name, it := range object {
+		if strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_") != "" || !hasPlainNames(it) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(list, func(it any) bool { return !hasPlainNames(it) })
 }
 
 func (r *reader) verify(trusted *policy) error {

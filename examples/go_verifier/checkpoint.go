@@ -77,8 +77,10 @@ func (p *policy) open(signed string) (c checkpoint, err error) {
 		return c, fmt.Errorf("the checkpoint lacks a quorum; it is cosigned by %v", c.witnesses)
 	}
 	// A witness starts each origin from nothing, so it would cosign a rewritten log under a new one.
-	if p.quorum != "none" && c.origin != p.log.name {
-		return c, fmt.Errorf("the origin %s is not the name of your key", c.origin)
+	if c.origin != p.log.name {
+		if c.witnesses = nil; p.quorum != "none" {
+			return c, fmt.Errorf("the origin %s is not the name of your key", c.origin)
+		}
 	}
 	return c, nil
 }

@@ -44,7 +44,8 @@ func run(keyFile, policyFile, bundleFile string) ([]string, error) {
 			return nil, err
 		}
 	}
-	trusted, err := parsePolicy(key, rules)
+	key, _, _ = strings.Cut(key, "\n") // "audit key --all" lists the current key first.
+	trusted, err := parsePolicy(strings.TrimSpace(key), rules)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func run(keyFile, policyFile, bundleFile string) ([]string, error) {
 		buffered.Discard(len(start))
 	}
 	r := reader{lines: json.NewDecoder(buffered)}
-	r.lines.DisallowUnknownFields()
+	r.lines.UseNumber()
 	if err := r.verify(trusted); err != nil {
 		return nil, fmt.Errorf("at line %d, %w", r.number, err)
 	}

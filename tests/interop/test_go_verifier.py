@@ -148,11 +148,17 @@ def test_go_accepts_what_is_genuine_and_refuses_every_change(witnesses, go):
     path = exported(fork)
     assert go(path)[0]
     assert [how for how, change in TAMPERING.items() if go(changed(path, change))[0]] == []
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    genuine = path.read_text()
+    for disguised in (r'"content":"e30=","Content":"', r'"content":"e30=","\u0043ontent":"'):
+        Path("disguised").write_text(genuine.replace('"content":"', disguised))
+        assert not go("disguised")[0]
+    path.write_bytes(genuine.replace("\n", "\r\n").encode("utf-8-sig"))
     assert go(path)[0]
 
     earlier = lines_of(exported(family.root, at_version=3))[1]
     assert "1 later ones left out" in go(path)[1]
+    with Client() as book:
+        assert family.child in go(exported(book.fork_session(family.root).id))[1]
     assert go(exported(family.root))[0]
     assert [why for change, why in forgeries(family, earlier) if go(changed(path, change))[0]] == []
 
@@ -185,6 +191,8 @@ def test_go_follows_handovers_and_counts_no_cosignature_of_a_new_origin(witnesse
     tell(cli, witnesses, first=1)
 
     assert go(path := exported(session))[0]
+    Path("all.pub").write_text(cli("audit", "key", "--all").output, newline="\r\n")
+    assert go(path, key="all.pub")[0]
     assert "not signed by both" in go(changed(path, spoiling("minutebook/handover")))[1]
     unexplained = with_note(lambda note: re.sub("— minutebook/handover .*\n", "", note, count=1))
     assert "not signed by the log's key" in go(changed(path, unexplained))[1]
