@@ -35,7 +35,7 @@ class LeftOut(Model):
 
     stream_id: str
     subagent_of: str
-    reason: Literal["deleted", "not_asked"]
+    reason: Literal["deleted", "not_asked", "after_fork"]
 
 
 class Statement(Model):
@@ -43,7 +43,7 @@ class Statement(Model):
 
     session_id: str
     streams: list[StatedStream]
-    """The session, its ancestors from the nearest, and then its subagents, depth first."""
+    """The session, its ancestors from the nearest, and then their subagents, depth first."""
     left_out: list[LeftOut] = []
 
     @property

@@ -5,6 +5,7 @@ from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import orjson
 from typer import Argument, Context, Option
 
 from minutebook.cli.common import SessionId, client, options, resolve
@@ -14,12 +15,32 @@ from minutebook.cli.trust_options import trust_of, with_trust
 from minutebook.cli.verification_failures import failure_as_json
 
 if TYPE_CHECKING:
+    from minutebook.client.matters.records import Approval
+    from minutebook.domain.messages import Usage
     from minutebook.host.operations.bundle_reader import BundleReader
     from minutebook.store.proofs.bundle_check import Checked
 
 _BundleFile = Annotated[Path, Argument(metavar="FILE", help="A file written by 'audit bundle'.")]
 _LISTED = 20
-_WHY_LEFT_OUT = {"deleted": "deleted", "not_asked": "the exporter did not ask for it"}
+_WHY_LEFT_OUT = {
+    "deleted": "deleted",
+    "not_asked": "the exporter did not ask for it",
+    "after_fork": "it went on after the fork",
+}
+_VERDICTS = {"deny": "Denied", "allow_once": "Allowed once", "allow_always": "Allowed always"}
+_DECIDERS = {
+    "person": "by a person",
+    "editor": "in the editor",
+    "remembered": "by an earlier answer",
+    "policy": "by a policy",
+    "expiry": "because it expired",
+}
+_TOKENS = {
+    "input_tokens": "input",
+    "output_tokens": "output",
+    "cache_read_tokens": "cache read",
+    "cache_write_tokens": "cache write",
+}
 _WHY_WITHHELD = {
     "left_out": "Withheld: the exporter left this message out of the bundle.",
     "purged": "Withheld in part: a secret was purged from this message.",
@@ -27,8 +48,8 @@ _WHY_WITHHELD = {
     "erased": "Withheld: this message was erased.",
 }
 _NOT_SHOWN = (
-    "Only messages and stored files are shown. The bundle's other events, such as approvals, usage "
-    "and the agent's own records, were verified too."
+    "Only messages, approvals, usage and stored files are shown. The bundle's other events, such "
+    "as scores and the agent's own records, were verified too."
 )
 
 
@@ -117,8 +138,10 @@ def show_bundle(
             return terminal.report(
                 row | {"path": str(html)}, "\n".join([*verdict, f"Open {html}."])
             )
-        terminal.report(row, "\n".join(verdict))
-        return _print_rows(reader) if options.json else _print_text(reader, full=full)
+        if options.json:
+            return _print_rows(reader, row)
+        terminal.say("\n".join(verdict))
+        return _print_text(reader, full=full)
 
 
 def _page(reader: "BundleReader", verdict: list[str]) -> Iterator[bytes]:
@@ -130,16 +153,24 @@ def _page(reader: "BundleReader", verdict: list[str]) -> Iterator[bytes]:
     pages, sessions = Pages(Criteria(), UTC), reader.sessions()
     yield pages.bundle_head(verdict, sessions)
     for session in sessions:
-        yield pages.bundle_section(session)
+        yield pages.bundle_section(session, _usage(reader.usage(session)))
         for shown in reader.messages(session):
             session.count(shown)
             yield pages.message(session, shown)
+        for it in reader.approvals(session):
+            yield pages.bundle_approval(
+                it, _outcome(it), it.withheld and _WHY_WITHHELD[it.withheld]
+            )
         yield from map(pages.bundle_file, reader.files(session))
     yield pages.bundle_foot(_NOT_SHOWN)
 
 
-def _print_rows(reader: "BundleReader") -> None:
-    for session in reader.sessions():
+def _print_rows(reader: "BundleReader", verdict: dict[str, object]) -> None:
+    sessions = reader.sessions()
+    usage = {it.session_id: reader.usage(it).model_dump(exclude_none=True) for it in sessions}
+    approvals = orjson.loads(orjson.dumps({it.session_id: reader.approvals(it) for it in sessions}))
+    terminal.print_json(verdict | {"usage": usage, "approvals": approvals})
+    for session in sessions:
         for message, withheld, _, replaced in reader.messages(session):
             place = {"session_id": session.session_id, "stored_in": message.session_id}
             fields = message.model_dump(mode="json", exclude={"session_id", "original"})
@@ -155,6 +186,7 @@ def _print_text(reader: "BundleReader", *, full: bool) -> None:
         terminal.say("")
         terminal.say(terminal.cell(f"Session: {session.title or '(untitled)'}", "bold"))
         terminal.say(terminal.cell(" · ".join(filter(None, about)), "dim"))
+        terminal.say(terminal.cell(_usage(reader.usage(session)), "dim"))
         each, again = tee(reader.messages(session))
         texts = render.transcript(
             (it.message.changed({"erased": False}) for it in again), full=full
@@ -166,6 +198,8 @@ def _print_text(reader: "BundleReader", *, full: bool) -> None:
             terminal.say(text)
             if shown.withheld:
                 terminal.say(_WHY_WITHHELD[shown.withheld])
+        for approval in reader.approvals(session):
+            _print_approval(approval)
         for file in reader.files(session):
             name = file.kind if file.type == "opaque" else file.uri
             terminal.say(
@@ -174,6 +208,38 @@ def _print_text(reader: "BundleReader", *, full: bool) -> None:
             if full and file.type == "opaque":
                 terminal.say(render.joined(render.quoted(file.text)))
     terminal.say(f"\n{_NOT_SHOWN}")
+
+
+def _print_approval(it: "Approval") -> None:
+    from minutebook.cli.output import render
+
+    about = filter(None, [f"v{it.version}", terminal.local(it.asked_at), it.tool])
+    answered = f" {terminal.local(it.answered_at)}" if it.answered_at else ""
+    lines = [
+        terminal.cell(f"Request for approval ({it.kind})  {' · '.join(about)}", "bold"),
+        *render.quoted(it.request),
+        *([terminal.cell(_WHY_WITHHELD[it.withheld])] if it.withheld else []),
+        terminal.cell(_outcome(it) + answered),
+        *render.quoted(it.answer),
+    ]
+    terminal.say("")
+    terminal.say(render.joined(lines))
+
+
+def _outcome(it: "Approval") -> str:
+    if not (it.verdict and it.by):
+        return "No verdict is recorded."
+    return f"{_VERDICTS[it.verdict]} {_DECIDERS[it.by]} ({it.actor})."
+
+
+def _usage(usage: "Usage") -> str:
+    counts = ((getattr(usage, field), name) for field, name in _TOKENS.items())
+    said = [f"{count:,} {name} tokens" for count, name in counts if count is not None]
+    if usage.cost_usd is not None:
+        said.append(f"${usage.cost_usd:,.4f}")
+    if usage.unreported_responses:
+        said.append(f"no full count for {counted(usage.unreported_responses, 'response')}")
+    return f"Usage that this session's agent reported: {', '.join(said) or 'none'}."
 
 
 def _row(done: "Checked") -> dict[str, object]:

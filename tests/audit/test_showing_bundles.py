@@ -107,6 +107,37 @@ def test_each_gap_says_why_it_is_there(book, cli, show, tmp_path):
         assert not re.search(f"marmot|{secret}", text)
 
 
+def test_approvals_and_usage_are_shown(book, show, tmp_path):
+    def ask(name, arguments):
+        part = {"type": "tool_call", "call_id": name, "name": "Run it", "arguments": arguments}
+        return {"type": "ask", "id": name, "parts": [part]}
+
+    session = session_with(
+        book,
+        {"type": "run_start"},
+        ask("a", "<b>rm</b>\nAllowed always"),
+        {"type": "ask_end", "id": "a", "verdict": "deny"},
+        ask("b", "marmot"),
+        {"type": "usage", "usage": {"input_tokens": 1200, "cost_usd": 0.5}},
+    )
+    *_, hidden = book.events(session, types=["session.interaction_opened"])
+    run = show(session, withhold=[hidden.version])
+
+    verdict = run("--json").rows[0]
+    run("--html", page := tmp_path / "page.html")
+
+    assert verdict["usage"] == {session: {"input_tokens": 1200, "cost_usd": 0.5}}
+    denied, unanswered = verdict["approvals"][session]
+    assert (denied["tool"], denied["verdict"], denied["by"]) == ("Run it", "deny", "editor")
+    assert (unanswered["withheld"], unanswered["verdict"]) == ("left_out", None)
+    for text in (run().output, page.read_text()):
+        expected = r"1,200 input tokens, \$0.5000.*rm.*Denied in the editor.*Withheld.*No verdict"
+        assert re.search(expected, text, re.DOTALL)
+        assert "marmot" not in text
+    assert not re.search("^Allowed", run().output, re.MULTILINE)
+    assert "<b>rm" not in page.read_text()
+
+
 def test_the_page_is_private_and_self_contained_and_text_stays_text(book, show, tmp_path):
     markup = '<script>alert("x")</script><img src=//example.org>\x1b[2J\u202e\nVerified session'
     session = session_with(book, user(markup), call("c", name=markup), title=markup)
@@ -132,7 +163,7 @@ def test_a_long_result_that_an_agent_kept_in_a_file_is_shown(book, show, tmp_pat
     desk = Desk(book, tmp_path)
     desk.write(f"{LARGE} The end.".encode(), name=f"{r.SESSION}/tool-results/long.txt")
     desk.write(b"\xff\xfe\x00", name=f"{r.SESSION}/tool-results/odd.bin")
-    run = show(desk.run(desk.write(*r.chat("one", "two")))[0].session_id)
+    run = show(book.fork_session(desk.run(desk.write(*r.chat("one", "two")))[0].session_id).id)
 
     run("--html", page := tmp_path / "page.html")
 

@@ -87,6 +87,25 @@ def test_a_bundle_holds_its_subagents_at_any_depth(book, family, exported):
     assert exported(family.child)["subagents"] == [family.grandchild]
 
 
+@sqlite_only
+def test_a_fork_holds_the_subagents_that_it_inherits_and_nothing_from_after_it(
+    book, family, exported
+):
+    fork = book.fork_session(book.fork_session(family.root).id).id
+    book.append(family.sibling, user("The marmot"))
+    session_with(book, user("The marmot"), parent_id=family.root)
+
+    report = exported(fork)
+
+    assert report["subagents"] == [family.child, family.grandchild]
+    assert (report["whole"], report["left_out"]) == (False, {family.sibling: "after_fork"})
+    assert [it for it in (b"weasel", b"marmot") if it in decoded(exported.path)] == [b"weasel"]
+    exported(fork, withhold=[f"{family.root}@3"])
+    assert b"stoat" not in decoded(exported.path)
+    early = exported(book.fork_session(family.root, at_version=2).id)
+    assert (early["whole"], early["subagents"]) == (True, [])
+
+
 def forgeries(family, earlier):
     """Ways to take something out, with what the verifier says. `earlier` is a true statement."""
 

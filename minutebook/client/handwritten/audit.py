@@ -37,7 +37,7 @@ class Exported(NamedTuple):
     """The events, and the messages that they are part of, from which a secret was purged."""
     subagents: list[str]
     left_out: dict[str, str]
-    """The subagents that the bundle only lists, each with `deleted` or `not_asked`."""
+    """The subagents that the bundle only lists, with `deleted`, `not_asked` or `after_fork`."""
     missing_anchors: list[str]
     """The witnesses and other anchors that had not accepted the bundle's checkpoint in time."""
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from minutebook.api.matter_files import Criteria, Totals
-from minutebook.client.matters.records import SessionRecord, Shown, SideFile
+from minutebook.client.matters.records import Approval, SessionRecord, Shown, SideFile
 from minutebook.domain.messages import MediaPart, Part
 
 # Controls are invisible, and bidirectional marks can make a text read as something else.
@@ -53,8 +53,11 @@ class Pages:
     def bundle_head(self, verdict: Sequence[str], sessions: Sequence[SessionRecord]) -> bytes:
         return str(self._bundle.head(verdict, sessions)).encode()
 
-    def bundle_section(self, session: SessionRecord) -> bytes:
-        return str(self._bundle.section(session)).encode()
+    def bundle_section(self, session: SessionRecord, usage: str) -> bytes:
+        return str(self._bundle.section(session, usage)).encode()
+
+    def bundle_approval(self, approval: Approval, outcome: str, withheld: str | None) -> bytes:
+        return str(self._bundle.approval(approval, outcome, withheld)).encode()
 
     def bundle_file(self, part: Part) -> bytes:
         return str(self._bundle.file(part)).encode()

@@ -5,6 +5,8 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from minutebook.api.sessions import Message
+from minutebook.domain.runs.choices import InteractionKind, Verdict
+from minutebook.domain.runs.events import Decider
 from minutebook.domain.session.events import Relation
 
 Withheld = Literal["redacted", "erased", "purged", "deleted", "left_out"]
@@ -26,6 +28,25 @@ class Shown(NamedTuple):
     files: list[SideFile]
     replaced: bool
     """Whether it was recorded but the transcript hides it, as it does an earlier version."""
+
+
+@dataclass
+class Approval:
+    """What an agent asked a person for, and the verdict if it got one."""
+
+    stored_in: str
+    version: int
+    asked_at: datetime
+    kind: InteractionKind
+    tool: str | None
+    request: str
+    withheld: Withheld | None
+    """Why `request` is empty, or is not whole."""
+    verdict: Verdict | None = None
+    by: Decider | None = None
+    actor: str | None = None
+    answered_at: datetime | None = None
+    answer: str = ""
 
 
 @dataclass

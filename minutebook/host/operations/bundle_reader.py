@@ -10,11 +10,12 @@ from typing import IO
 from minutebook.api.audit import ProvenEvent
 from minutebook.api.bundle_file import StatedStream
 from minutebook.api.sessions import Message
-from minutebook.client.matters.records import SessionRecord, Shown, Withheld
+from minutebook.client.matters.records import Approval, SessionRecord, Shown, Withheld
 from minutebook.client.matters.replaced_messages import ReplacedMessages
 from minutebook.domain.events import Content, Event
-from minutebook.domain.large_bodies import pieces, with_body
-from minutebook.domain.messages import Blob, MediaPart, OpaquePart
+from minutebook.domain.large_bodies import body_of, pieces, with_body
+from minutebook.domain.messages import Blob, MediaPart, OpaquePart, Part, ToolCallPart, Usage
+from minutebook.domain.runs import events as r
 from minutebook.domain.session import description
 from minutebook.domain.session import events as e
 from minutebook.domain.session.state import Session
@@ -121,7 +122,7 @@ class BundleReader:
     def messages(self, session: SessionRecord) -> Iterator[Shown]:
         """The session's transcript, and then the recorded messages that a transcript hides."""
         record, lineage = self._record, self._lineage(session)
-        events = [event for id_, _ in reversed(lineage) for event in record.events[id_]]
+        events = self._history(session)
         with closing(sqlite3.connect(":memory:")) as tx:
             tx.executescript(PROJECTION.schema("sqlite"))
             project(tx, events, record)
@@ -151,9 +152,26 @@ class BundleReader:
                 if replaced.adds(event.facts, message):
                     yield self._shown(message, event, is_replaced=True)
 
+    def usage(self, session: SessionRecord) -> Usage:
+        """As in the session's row, it leaves out what ancestors and subagents used."""
+        return self._record.sessions[session.session_id].usage
+
+    def approvals(self, session: SessionRecord) -> list[Approval]:
+        found: dict[tuple[str, str], Approval] = {}
+        for event in self._history(session):
+            if isinstance(facts := event.facts, r.InteractionOpened):
+                found[event.stream_id, facts.interaction_id] = self._asked(event, facts)
+            elif isinstance(facts, r.InteractionAnswered) and (
+                it := found.get((event.stream_id, facts.interaction_id))
+            ):
+                it.verdict, it.by, it.actor = facts.verdict, facts.by, event.actor
+                said, it.answered_at = self._record.open(event), event.happened_at
+                it.answer = said.text if isinstance(said, e.TextContent) else ""
+        return list(found.values())
+
     def files(self, session: SessionRecord) -> Iterator[OpaquePart | MediaPart]:
-        """The files that were stored with the session, such as long results of tools."""
-        for event in self._record.events[session.session_id]:
+        """The files that were stored with the session's history, such as long results of tools."""
+        for event in self._history(session):
             if not (isinstance(event.facts, e.SourceAdvanced) and event.facts.side_file):
                 continue
             content = self._record.open(event, original=True)
@@ -166,6 +184,23 @@ class BundleReader:
                     yield OpaquePart.unchecked({"kind": content.name, "text": data.decode()})
                 except UnicodeDecodeError:
                     yield MediaPart.unchecked({"uri": content.name, "data": data})
+
+    def _asked(self, event: Event, facts: r.InteractionOpened) -> Approval:
+        content = self._record.open(event)
+        parts = self._whole(content.parts) if isinstance(content, e.MessageContent) else []
+        return Approval(
+            stored_in=event.stream_id,
+            version=event.version,
+            asked_at=event.happened_at,
+            kind=facts.kind,
+            tool=next((it.name for it in parts if isinstance(it, ToolCallPart)), facts.tool),
+            request="\n".join(it for it in map(body_of, parts) if isinstance(it, str)),
+            withheld=self._why_withheld(event, is_gone=event.has_content and content is None),
+        )
+
+    def _history(self, session: SessionRecord) -> list[Event]:
+        lineage = reversed(self._lineage(session))
+        return [event for id_, _ in lineage for event in self._record.events[id_]]
 
     def _lineage(self, session: SessionRecord) -> list[Ref]:
         if session.session_id != self.checked.statement.session_id:
@@ -194,13 +229,15 @@ class BundleReader:
         )
 
     def _shown(self, message: Message, event: Event, *, is_replaced: bool) -> Shown:
-        blob = self._record.blob
-        parts = [with_body(it, blob(it.blob)) if it.blob else it for it in message.parts]
-        why = self._why_withheld(message, (event.stream_id, event.version))
-        return Shown(message.changed({"parts": parts}), why, [], is_replaced)
+        why = self._why_withheld(event, is_gone=message.erased)
+        return Shown(message.changed({"parts": self._whole(message.parts)}), why, [], is_replaced)
 
-    def _why_withheld(self, message: Message, ref: Ref) -> Withheld | None:
-        if not message.erased:
+    def _whole(self, parts: Sequence[Part]) -> list[Part]:
+        return [with_body(it, self._record.blob(it.blob)) if it.blob else it for it in parts]
+
+    def _why_withheld(self, event: Event, *, is_gone: bool) -> Withheld | None:
+        ref = (event.stream_id, event.version)
+        if not is_gone:
             return "purged" if ref in self._masked else None
         if ref[0] in self.checked.erased_streams:
             return "erased"
