@@ -133,7 +133,7 @@ WITHDRAW_SCORE = SCORES.method(
     WithdrawScore,
     Deleted,
     POST("/sessions/{session_id}/scores/withdraw"),
-    doc="Withdraws a score that the caller gave.",
+    doc="Withdraws a score that the caller gave. An admin may withdraw anyone's.",
     access=SCORE,
     target="session_id",
     audits_reply=False,

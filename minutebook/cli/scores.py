@@ -82,12 +82,25 @@ def list_scores(session: SessionAt) -> None:
 
 
 @app.command()
-def withdraw(session: SessionAt, name: _Name, model_labelled: _ModelLabelled = False) -> None:
-    """Withdraw a score that you gave."""
+def withdraw(
+    session: SessionAt,
+    name: _Name,
+    model_labelled: _ModelLabelled = False,
+    author: Annotated[
+        str | None, Option(metavar="PERSON", help="Whose score it is; for admins.")
+    ] = None,
+) -> None:
+    """Withdraw a score that you gave. An admin can withdraw anyone's."""
     session, at_version = versioned(session)
     with client() as book:
         session_id = resolve(book, session)
-        book.withdraw_score(session_id, name, at_version=at_version, model_labelled=model_labelled)
+        book.withdraw_score(
+            session_id,
+            name,
+            at_version=at_version,
+            model_labelled=model_labelled,
+            author=resolve_owner(book, author),
+        )
     done = {"session_id": session_id, "name": name, "at_version": at_version, "withdrawn": True}
     terminal.report(done, f"Withdrew {name}.")
 

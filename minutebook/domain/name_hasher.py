@@ -26,7 +26,10 @@ class OwnerNameHasher:
         """A name as the facts store it: unchanged if it is an identifier, otherwise an alias."""
         if not name:
             return None
-        return name if is_identifier(name) else "#" + self.for_owner("name", name)
+        return name if is_identifier(name) else self.alias(name)
+
+    def alias(self, name: str) -> str:
+        return "#" + self.for_owner("name", name)
 
     def spelled(self, *names: str) -> dict[str, str] | None:
         """Maps each alias back to the name that it stands for. It is stored in `Content.names`."""

@@ -37,6 +37,33 @@ def test_scores_die_with_their_session_even_if_a_fork_lives(ada, end, then, code
         ada.add_score(session, "quality", 1)
 
 
+def test_no_name_or_category_that_may_be_personal_outlives_an_erasure(ada):
+    session = session_with(ada, user("Hello"))
+    names = ["marmot@example.com", "MarmotSmith", "the_marmot_was_rude", "marmot-5551234", KEY]
+    scores = [*((it, "good") for it in names), ("tone", "marmot"), ("pass@1", KEY)]
+    for name, value in scores:
+        ada.add_score(session, name, value)
+
+    assert shown(ada, session) == scores
+    assert matching(ada, *(f"{name}={value}" for name, value in scores)) == {session}
+    for name, value in scores:
+        assert [(it["name"], it["category"]) for it in summaries(ada, name=name)] == [(name, value)]
+    ada.erase_session(session)
+    left = str([it.facts for it in ada.events(session)])
+    assert "marmot" not in left.lower()
+    assert KEY not in left
+
+
+def test_a_score_whose_name_was_redacted_is_withdrawn_by_its_alias(ada):
+    session = session_with(ada, user("Hello"))
+    ada.redact(session, ada.add_score(session, "about a marmot", 1).version)
+    [score] = ada.scores(session)
+
+    ada.withdraw_score(session, score.name)
+
+    assert (score.name[0], shown(ada, session)) == ("#", [])
+
+
 def test_a_note_is_scanned_purged_and_redacted_while_its_score_stays(ada):
     session = session_with(ada, user("Hello"))
     score = ada.add_score(session, "leak", True, note=f"It printed {KEY}")

@@ -47,7 +47,8 @@ def test_a_row_has_the_name_the_value_the_author_and_the_time(cli, book, session
         ["NAME", "VALUE", "AUTHOR", "TIME", "NOTE"],
         False,
     )
-    assert "safe at_version=3 value=false" in cli("events", session).output
+    events = cli("events", session).output
+    assert ("safe at_version=3 value=false" in events, 'value="rude"' in events) == (True, True)
     assert cli("scores", "list", f"{session}@2").output == ""
 
 

@@ -48,7 +48,22 @@ def test_scoring_again_replaces_only_the_same_authors_score_of_the_same_thing(te
     assert matching(ada, "quality=1") == set()
 
 
-def test_only_its_author_withdraws_a_score(tenant, ada, session):
+def test_an_admin_withdraws_anyones_score_by_naming_its_author(tenant, ada, session):
+    audrey, root = tenant.client("audrey", "auditor"), tenant.client("root", "admin")
+    ada.add_score(session, "quality", 1)
+    audrey.add_score(session, "quality", 2)
+    for other, author in ((ada, audrey), (audrey, ada)):
+        with refused("permission_denied", "Only an admin"):
+            other.withdraw_score(session, "quality", author=author.id)
+
+    root.withdraw_score(session, "quality", author=audrey.id)
+
+    assert (shown(ada, session), matching(ada, "quality=2")) == ([("quality", 1)], set())
+    [event] = ada.events(session, types=["session.score_withdrawn"])
+    assert (event.actor, event.facts["author"]) == (root.id, audrey.id)
+
+
+def test_a_withdrawal_is_of_the_callers_own_score_by_default(tenant, ada, session):
     audrey, root = tenant.client("audrey", "auditor"), tenant.client("root", "admin")
     audrey.add_score(session, "quality", 1)
     for other in (ada, root):

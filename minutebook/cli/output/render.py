@@ -213,7 +213,7 @@ def hit(found: SearchHit, *, with_owner: bool = False) -> Text:
 
 
 def event(record: EventRecord, *, with_session: bool) -> Text:
-    facts = " ".join(_facts(record.facts))
+    facts = " ".join(_facts(_as_scored(record) if "scored" in record.facts else record.facts))
     said = "(erased)" if record.erased else said_in(record)
     return _line(
         (f"{local(record.recorded_at, '%Y-%m-%d %H:%M:%S')}  ", "dim"),
@@ -236,6 +236,14 @@ def activity(record: EventRecord) -> Iterator[str]:
             yield f"{label}  {(part.get('arguments') or part.get('text') or '')[:_FOLDED_CHARS]}"
 
 
+def _as_scored(record: EventRecord) -> dict[str, Any]:
+    """A score's facts as they were typed. The value is JSON, so that 0 and false are shown too."""
+    names = (record.content or {}).get("names") or {}
+    name, value = (names.get(it, it) for it in (record.facts["name"], record.facts["value"]))
+    typed = {"name": name, "value": json.dumps(value, ensure_ascii=False)}
+    return record.facts | typed | {"scored": None}
+
+
 def _facts(facts: dict[str, Any]) -> Iterator[str]:
     """Yield the facts to show.
 
@@ -243,8 +251,6 @@ def _facts(facts: dict[str, Any]) -> Iterator[str]:
     """
     if "role" in facts:
         facts = facts | {"model": None, "stop_reason": None}
-    if "scored" in facts:  # A score of 0 or false must be shown too.
-        facts = facts | {"scored": None, "value": json.dumps(facts["value"])}
     for name, value in facts.items():
         if not value or _HIDDEN_FACTS.fullmatch(name):
             continue

@@ -37,7 +37,7 @@ class ScoreCommands:
         return await self._change(caller, command, rule)
 
     async def withdraw(self, caller: Caller, command: WithdrawScore) -> Done[Session]:
-        log, author = self._log, rules.author_of(caller, command)
+        log, author = self._log, rules.author_to_withdraw(caller, command)
 
         def rule(now: Session) -> Change:
             which = rules.identified(command, author, log.owner_name_hasher(now.owner))
@@ -63,7 +63,7 @@ class ScoreCommands:
 def withdraw_again(log: Log, caller: Caller, lost: Event) -> UnitOfWork:
     """Withdraws the author's score of that name, even if it is one that a lost score replaced."""
     pending, which = UnitOfWork(caller), lost.facts_as(ScoreWithdrawn)
-    author = rules.Author(lost.actor, which.model_labelled)
+    author = rules.Author(which.author, which.model_labelled)
     if session := log.load(lost.stream_id):
         with suppress(errors.ScoreNotFound):
             change = rules.withdraw(author, _given(log, session.id, author), which)

@@ -2,7 +2,7 @@
 
 from minutebook.domain.scores.values import GivenValue, Note, ScoreName
 from minutebook.domain.session.commands import SessionCommand
-from minutebook.domain.values import Count
+from minutebook.domain.values import Count, Identifier
 
 
 class ScoreCommand(SessionCommand):
@@ -20,4 +20,5 @@ class AddScore(ScoreCommand):
 
 
 class WithdrawScore(ScoreCommand):
-    pass
+    author: Identifier | None = None
+    """The id of whoever gave the score. Only an admin may name anyone but the caller."""

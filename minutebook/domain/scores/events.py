@@ -17,7 +17,7 @@ class Scored(Model):
 
 
 class ScoreFacts(SessionFacts):
-    """With the event's actor, these fields identify a score. A session has at most one of each."""
+    """With the author, these fields identify a score. A session has at most one of each."""
 
     name: str
     at_version: int | None = None
@@ -28,7 +28,7 @@ class ScoreAdded(ScoreFacts):
     """The actor gave a score to the session, or to its event at `at_version`.
 
     The content is the score's note. `value` is a number, a boolean or a category. A `name` or a
-    category that is not a plain identifier is an alias. If the actor had given this score before,
+    category that might be personal is an alias. If the actor had given this score before,
     `replaces` is the version of that event. A score is `model_labelled` if a model gave it, and
     `given_in` is then the session of the agent, if it used its run's credential.
     """
@@ -43,8 +43,9 @@ class ScoreAdded(ScoreFacts):
 
 
 class ScoreWithdrawn(ScoreFacts):
-    """The actor withdrew the score that they gave in the event at version `withdraws`."""
+    """The score that `author` gave at version `withdraws` was withdrawn, by them or an admin."""
 
     type = "session.score_withdrawn"
 
+    author: str
     withdraws: int

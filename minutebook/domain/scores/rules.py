@@ -10,8 +10,9 @@ from typing import NamedTuple
 from minutebook.domain import errors, limits
 from minutebook.domain.events import Caller, Change, Claim
 from minutebook.domain.name_hasher import OwnerNameHasher
-from minutebook.domain.scores.commands import AddScore, ScoreCommand
+from minutebook.domain.scores.commands import AddScore, ScoreCommand, WithdrawScore
 from minutebook.domain.scores.events import ScoreAdded, Scored, ScoreFacts, ScoreWithdrawn
+from minutebook.domain.scores.stored_text import stored_category, stored_name
 from minutebook.domain.session.events import TextContent
 from minutebook.domain.session.state import Session
 
@@ -32,6 +33,16 @@ class Author(NamedTuple):
 def author_of(caller: Caller, command: ScoreCommand) -> Author:
     agent_session_id = caller.run.session_id if caller.run else None
     return Author(caller.actor, command.model_labelled or bool(caller.run), agent_session_id)
+
+
+def author_to_withdraw(caller: Caller, command: WithdrawScore) -> Author:
+    """An admin can withdraw anyone's score, such as that of a reviewer who has left."""
+    author = author_of(caller, command)
+    if command.author in (None, author.actor):
+        return author
+    if caller.role != "admin" or caller.run:
+        raise errors.PermissionDenied("Only an admin may withdraw someone else's score.")
+    return author._replace(actor=command.author or "")
 
 
 def scores_of(session_id: str) -> str:
@@ -64,19 +75,22 @@ def add(
     known_names: Mapping[str, str],
 ) -> Change:
     """`given` has the author's claims, and `known_names` has the names behind `about`'s aliases."""
-    category = command.value if isinstance(command.value, str) else ""
-    which = identified(command, author, naming)
+    value, which = command.value, identified(command, author, naming)
     earlier = _find(given, author, which)
     limits.AUTHOR_SCORES.check(len(given) + (earlier is None))
+    spelled = {which.name: command.name}
+    if isinstance(category := command.value, str):
+        value = stored_category(category, naming)
+        spelled[value] = category
     facts = ScoreAdded(
         **vars(which),
-        value=naming.name(category) or command.value,
+        value=value,
         scored=about,
         replaces=version_in(earlier) if earlier else None,
         given_in=author.agent_session_id,
     )
     names = {it: known_names[it] for it in (about.model, about.project) if it and it in known_names}
-    names |= naming.spelled(command.name, category) or {}
+    names |= {stored: typed for stored, typed in spelled.items() if stored != typed}
     content = TextContent(text=command.note, names=names or None) if command.note or names else None
     claim = Claim(scores_of(session.id), f"{_place(author, which)}{session.version + 1}")
     return Change(facts, content, claims=(claim,), drops=(earlier,) if earlier else ())
@@ -86,19 +100,20 @@ def withdraw(author: Author, given: Sequence[Claim], which: ScoreFacts) -> Chang
     if (claim := _find(given, author, which)) is None:
         raise errors.ScoreNotFound
     identity = which.model_dump(include=set(ScoreFacts.model_fields))
-    return Change(ScoreWithdrawn(**identity, withdraws=version_in(claim)), drops=(claim,))
+    facts = ScoreWithdrawn(**identity, author=author.actor, withdraws=version_in(claim))
+    return Change(facts, drops=(claim,))
 
 
 def identified(command: ScoreCommand, author: Author, naming: OwnerNameHasher) -> ScoreFacts:
     return ScoreFacts(
-        name=naming.name(command.name) or "",
+        name=stored_name(command.name, naming),
         at_version=command.at_version,
         model_labelled=author.is_model,
     )
 
 
 def _place(author: Author, which: ScoreFacts) -> str:
-    """Neither an identifier nor an alias has a space, so no place is the beginning of another."""
+    """A stored name has no space, so no place is the beginning of another."""
     return f"{author.prefix}{which.at_version or 0} {which.name} "
 
 

@@ -11,6 +11,7 @@ from minutebook.api.scores import GetScoreReport, ScoreReport, ScoreSummary
 from minutebook.domain.name_hasher import is_alias
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.schedules.timetable import zone
+from minutebook.domain.scores.stored_text import is_clear_name
 from minutebook.projections.engine.projection import Reader
 from minutebook.projections.inventory.query import held_sessions
 from minutebook.projections.inventory.scores import IN_FORCE
@@ -97,7 +98,12 @@ def _filters(
     for field in ("name", "model", "harness", "project"):
         if given := getattr(query, field):
             # An analyst sees only aliases, and must not be able to test a guess at their names.
-            stored = names.name(given) if scope.sees_content and not is_alias(given) else [given]
+            if is_alias(given) or not scope.sees_content:
+                stored = [given]
+            elif field == "name":
+                stored = [given] if is_clear_name(given) else names.aliases(given)
+            else:
+                stored = names.name(given)
             yield (of_project if field == "project" else one_of)(field, stored, dialect)
     for day, test in ((query.since, "quarter >= ?"), (query.until, "quarter < ?")):
         if day:

@@ -11,6 +11,7 @@ from minutebook.domain.counting.attribution import quarter_of
 from minutebook.domain.events import Event
 from minutebook.domain.owner_scope import OwnerScope
 from minutebook.domain.scores.events import ScoreAdded, ScoreWithdrawn
+from minutebook.domain.scores.stored_text import is_clear_category, is_clear_name
 from minutebook.domain.scores.values import ScoreFilter, kind_of, parse_filter
 from minutebook.domain.session.events import KeyDestroyed, SessionDeleted
 from minutebook.projections.query_support.narrowing import Lookup
@@ -88,7 +89,8 @@ def facets(
     if query.scored_by != "anyone":
         always.append(("model_labelled = ?", [int(query.scored_by == "model")]))
     for wanted in map(parse_filter, query.scores):
-        named = one_of("name", names.name(wanted.name), dialect)
+        stored = [wanted.name] if is_clear_name(wanted.name) else names.aliases(wanted.name)
+        named = one_of("name", stored, dialect)
         valued = [_has_value(wanted, names, dialect)] if wanted.operator else []
         yield ScoreFacet(all_of([named, *valued, *always]), scope)
 
@@ -96,7 +98,8 @@ def facets(
 def _has_value(wanted: ScoreFilter, names: StoredNames, dialect: Dialect) -> Condition:
     _, operator, value = wanted
     if isinstance(value, str):
-        test = one_of("category", names.name(value), dialect)
+        stored = [value] if is_clear_category(value) else names.aliases(value)
+        test = one_of("category", stored, dialect)
     else:
         test = f"category = '' AND number {operator.removeprefix('!')} ?", [float(value)]
     where, values = all_of([("kind = ?", [kind_of(value)]), test])

@@ -74,7 +74,10 @@ class StoredNames:
     def name(self, name: str) -> list[str]:
         if is_identifier(name):
             return [name]
-        return [alias for hasher in self._hashers if (alias := hasher.name(name))]
+        return self.aliases(name) if name else []
+
+    def aliases(self, name: str) -> list[str]:
+        return [hasher.alias(name) for hasher in self._hashers]
 
     def label(self, key: str, value: str) -> list[str]:
         """An empty value stands for any value."""
