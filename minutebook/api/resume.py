@@ -10,7 +10,7 @@ from minutebook.domain import limits
 from minutebook.domain.session.commands import ForkPoint
 from minutebook.domain.values import Count, Model, Name
 
-HistoryStatus = Literal["inherited", "removed", "unknown"]
+HistoryStatus = Literal["inherited", "removed", "not_owned", "unknown"]
 
 
 class ExportContext(Query):
@@ -27,6 +27,8 @@ class ContextPage(Model):
     next_page_token: str = ""
     fork_point: ForkPoint
     """The version that this page and all later pages show."""
+    position: int
+    """The position of the event at that version."""
     tip: str = ""
     """The id of the message that a fork's first message follows."""
 
@@ -38,8 +40,10 @@ class CheckForkPoint(ForkPoint):
 class ForkPointStatus(Model):
     history: HistoryStatus
     """What the record has of the history up to the point: inherited (it is in one of the caller's
-    sessions, which a fork refers to), removed (some or all of it was deleted, erased, redacted or
-    purged) or unknown. An importer stores a file's copy of the history only if it is unknown.
+    sessions, which a fork refers to), removed (it was, and some or all of it has been deleted,
+    erased, redacted or purged), not_owned (`owned_by` is someone else in the tenant, whether or not
+    they have such a session) or unknown. An importer stores a file's copy of the history only if it
+    is unknown.
     """
 
 

@@ -14,7 +14,9 @@ from minutebook.api.paging import every_page
 from minutebook.api.sessions import Message, SessionRow
 from minutebook.client.folder_variables import folder_in
 from minutebook.client.handwritten.resume import ResumedSession
+from minutebook.client.resumed_side_files import ResumedSideFiles
 from minutebook.domain import errors, limits
+from minutebook.domain.session import resumed_ids
 from minutebook.formats import base as f
 from minutebook.formats.derived import embedded
 from minutebook.formats.resume.claude_code import ClaudeCodeWriter
@@ -52,9 +54,15 @@ async def resume(
         )
     ):
         context += await book.whole_messages(row.id, page.messages)
-    writer = kind(str(uuid.uuid4()), folder, datetime.now(UTC))
+    new_id = resumed_ids.minted(page.fork_point, page.position, str(uuid.uuid4()))
+    writer = kind(new_id, folder, datetime.now(UTC))
     path, variables = _place(writer)
-    _write_new(path, writer.lines(context, page.fork_point, page.tip))
+    side_files = ResumedSideFiles(book, path)
+    context = [await side_files.relocated(it) for it in context]
+    lines = writer.lines(context, page.fork_point, page.tip)
+    for side_path, stored in side_files.wanted.items():
+        _write_new(side_path, [chunk async for chunk in book.read_source(*stored)])
+    _write_new(path, lines)
     settings = [f"{name}={shlex.quote(str(value))}" for name, value in variables.items()]
     opening = " ".join([*settings, shlex.join(writer.command(path))])
     return ResumedSession(

@@ -15,8 +15,9 @@ from minutebook.api.sources import SessionSources, SourceFile
 from minutebook.client.blocking import Client
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry
+from minutebook.domain.session.side_files import RESUMED_FOLDER
 from minutebook.domain.values import well_formed
-from minutebook.formats.base import Transcript
+from minutebook.formats.base import Transcript, stem
 from minutebook.formats.documents import Document
 from minutebook.formats.file_reader import Reading
 from minutebook.importers import side_files
@@ -36,7 +37,10 @@ from minutebook.importers.reports import FILE_ERRORS, Report
 _ATTEMPTS = 20
 _OPEN_FILES = 64
 _NO_TAIL = hashlib.sha256().hexdigest()
-_HISTORY_REMOVED = "the history that it resumed has been removed, so only its new lines are stored"
+_ONLY_NEW_LINES = {
+    "removed": "the history that it resumed has been removed, so only its new lines are stored",
+    "not_owned": "the history that it resumed is someone else's, so only its new lines are stored",
+}
 
 
 @dataclass
@@ -46,7 +50,8 @@ class _OpenFile:
     reading: Reading
     key: str
     session_id: str
-    stamp: Stamp | None
+    without_history: bool
+    stamp: Stamp | None = None
     side_stamps: dict[Path, Stamp | None] = field(default_factory=dict)
 
 
@@ -63,7 +68,7 @@ class SingleFiles:
         self._open: OrderedDict[Path, _OpenFile] = OrderedDict()
         self._on_progress: Callable[[int], object]
         self._without_history = False
-        """Whether the file being compared was resumed from a history that must not be stored."""
+        """Whether the file being imported was resumed from a history that must not be stored."""
 
     def is_open(self, transcript: Transcript) -> bool:
         return transcript.path in self._open
@@ -132,6 +137,7 @@ class SingleFiles:
         if not (last and transcript.already_read):
             return False
         report.session_id, report.session_key = last.session_id, last.key
+        self._without_history = last.without_history
         stored_tail = hashlib.sha256(last.reading.lines.rest).hexdigest()
         del self._open[found.path]
         # Since then, another import may have written this file, or the session been deleted.
@@ -163,8 +169,8 @@ class SingleFiles:
             # A conflict means that another import of this file got further, so continue from there.
             with suppress(errors.SourceConflict):
                 self._bring_up_to_date(transcript, stored.sources, report)
-                if history == "removed" and report.status == "imported":
-                    report.reason = _HISTORY_REMOVED
+                if report.status == "imported":
+                    report.reason = _ONLY_NEW_LINES.get(history, report.reason)
                 return stored.sources
             stored = self._session_for(transcript, stored.session_id)
         raise errors.SourceConflict("The file kept changing, or another import kept writing it.")
@@ -256,7 +262,9 @@ class SingleFiles:
             report.note(read.problems)
         changed = batches.finish(stored_tail)
         report.torn_line = reading.lines.torn_line
-        self._open[report.path] = _OpenFile(reading, report.session_key, report.session_id, None)
+        self._open[report.path] = _OpenFile(
+            reading, report.session_key, report.session_id, self._without_history
+        )
         if len(self._open) > self._most_open:
             self._open.popitem(last=False)
         return changed
@@ -277,8 +285,10 @@ class SingleFiles:
     ) -> list[Report]:
         """Stores the side files. For an open file, it reads only those that have changed."""
         stamps = last.side_stamps if (last := self._open.get(found.path)) else {}
-        reports = []
+        reports, of_history = [], found.path.parent / stem(found.path) / RESUMED_FOLDER
         for path in found.side_files:
+            if self._without_history and path.is_relative_to(of_history):
+                continue
             report = Report(path, "unchanged", format=side_files.FORMAT, session_id=session_id)
             if not (stamp := stamp_of(path)) or stamp != stamps.get(path):
                 sources = self._book.sources(session_id) if sources is None else sources

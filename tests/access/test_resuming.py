@@ -2,6 +2,8 @@
 
 from uuid import uuid4
 
+import pytest
+
 from tests.access.conftest import audit_trail
 from tests.api.calls import refused, texts
 from tests.importers.desk import Desk
@@ -36,31 +38,49 @@ def test_a_collector_adopts_the_fork_that_its_person_imported(tenant, tmp_path):
     assert texts(ada, own.session_id) == ["Hi", "More", "Done"]
 
 
-def test_a_file_reaches_nothing_of_someone_elses_session(tenant, new_tenant, tmp_path):
-    ada, bob = tenant.client("ada"), tenant.client("bob")
+@pytest.mark.parametrize("removal", [None, "redact", "erase_session", "delete_session"])
+def test_someone_elses_session_is_like_a_missing_one(tenant, new_tenant, tmp_path, removal):
+    ada, bob, stranger = tenant.client("ada"), tenant.client("bob"), new_tenant().client("ada")
     session = session_with(ada, user("Private"), assistant("Shared"))
     path = ada.resume_session(session, harness="claude-code").path
     shared = path.read_text().splitlines(keepends=True)[-1]
+    if removal:
+        getattr(ada, removal)(session, *[2] * (removal == "redact"))
+
+    def imported(book, line):
+        desk = Desk(book, tmp_path)
+        report = desk.load(line.encode(), name=f"{uuid4()}.jsonl")
+        return desk.row(report).parent_id, desk.texts(report), "someone else's" in report.reason
 
     with refused("session_not_found"):
         bob.resume_session(session, harness="pi")
-    for book in (bob, tenant.client("root", "admin"), new_tenant().client("ada")):
-        for named in (session, str(uuid4())):
-            desk = Desk(book, tmp_path)
-            report = desk.load(shared.replace(session, named).encode(), name=f"{uuid4()}.jsonl")
-
-            assert (desk.row(report).parent_id, report.reason) == (None, "")
-            assert desk.texts(report) == ["Shared"]
+    for line in (shared, shared.replace(session, str(uuid4()))):
+        assert imported(bob, line) == (None, [], True)
+        assert imported(stranger, line) == (None, ["Shared"], False)
+        assert imported(bob, line.replace(ada.id, session)) == (None, ["Shared"], False)
 
 
-def test_an_admins_file_does_not_bring_back_what_its_owner_erased(tenant, tmp_path):
-    ada, desk = tenant.client("ada"), Desk(tenant.client("root", "admin"), tmp_path)
+@pytest.mark.parametrize("order", ["before", "after"])
+def test_an_admins_file_keeps_nothing_that_its_owner_erases(tenant, tmp_path, order):
+    ada, root = tenant.client("ada"), tenant.client("root", "admin")
     session = session_with(ada, user("Private"))
-    resumed = desk.book.resume_session(session, harness="codex")
+    resumed = root.resume_session(session, harness="codex")
     go_on(resumed, "More", "Done")
+    if order == "before":
+        Desk(tenant.client("root", "collector"), tmp_path).run(resumed.path)
     ada.erase_session(session)
 
-    [report] = desk.run(resumed.path)
+    [report] = Desk(tenant.client("root", "collector"), tmp_path).run(resumed.path)
 
-    assert desk.texts(report) == ["More", "Done"]
-    assert b"Private" not in desk.original(report)
+    assert Desk(root, tmp_path).texts(report) == ["More", "Done"]
+    assert b"Private" not in Desk(root, tmp_path).original(report)
+
+
+def test_telemetry_cannot_fork_someone_elses_session(tenant):
+    ada = tenant.client("ada")
+    resumed = ada.resume_session(session_with(ada, user("Private")), harness="codex")
+    new = {"runtime": "otlp", "harness": "codex", "harness_session_id": resumed.harness_session_id}
+
+    parents = [it.create_session(**new).parent_id for it in (ada, tenant.client("root", "admin"))]
+
+    assert parents == [resumed.session_id, None]

@@ -211,7 +211,7 @@ def test_a_version_that_a_restore_gave_to_another_event_is_not_forked(shop, desk
 
 
 @on_sqlite
-def test_a_session_that_telemetry_began_is_linked_and_gets_no_copy_of_the_history(shop, desk):
+def test_a_session_that_exists_already_is_linked_and_gets_no_copy_of_the_history(shop, desk):
     resumed = shop.resume()
     go_on(resumed, "Test it.", "Tested.")
     begun = desk.book.create_session(
@@ -222,3 +222,18 @@ def test_a_session_that_telemetry_began_is_linked_and_gets_no_copy_of_the_histor
 
     assert (report.session_id, desk.row(report).parent_id) == (begun.id, shop.id)
     assert desk.texts(report) == ["Test it.", "Tested."]
+
+
+@on_sqlite
+def test_an_export_of_the_original_says_that_it_lacks_the_history(cli, shop, desk):
+    resumed = shop.resume()
+    written = resumed.path.stat().st_size
+    go_on(resumed, "Test it.", "Tested.")
+    [report] = desk.run(resumed.path)
+
+    whole, part = (
+        cli("sessions", "export", it, "--format", "original") for it in (shop.id, report.session_id)
+    )
+
+    assert (whole.errors, part.data) == ("", resumed.path.read_bytes()[written:])
+    assert f"lacks {written:,} bytes" in part.errors

@@ -91,9 +91,9 @@ def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
     if folder:
         targets = {_inside(folder, source.name): (id_, source) for id_, source in files}
         for path, (session_id, source) in targets.items():
-            _write(path, book.read_source(session_id, source))
+            _write(path, _stored_bytes(book, session_id, source))
         return
-    chunks = book.read_source(row.id, own[-1])
+    chunks = _stored_bytes(book, row.id, own[-1])
     if sys.stdout.isatty():
         sys.stdout.writelines(
             map(terminal.escape_controls, codecs.iterdecode(chunks, "utf-8", "replace"))
@@ -103,6 +103,19 @@ def originals(book: Client, row: SessionRow, folder: Path | None) -> None:
     if len(files) > 1:
         others = terminal.counted(len(files) - 1, "more file")
         terminal.complain(f"The session has {others}; --output DIR writes them all.")
+
+
+def _stored_bytes(book: Client, session_id: str, source: SourceFile) -> Iterator[bytes]:
+    lacking = source.size
+    for chunk in book.read_source(session_id, source):
+        lacking -= len(chunk)
+        yield chunk
+    if lacking > 0:
+        terminal.complain(
+            f"{source.name} lacks {terminal.counted(lacking, 'byte')} of the file that was "
+            "imported. Redacted lines are not kept, and neither is the history that `sessions "
+            "resume` wrote. The other formats include the history that a fork inherits."
+        )
 
 
 def _files(book: Client, row: SessionRow) -> Iterator[tuple[str, SourceFile]]:

@@ -1094,10 +1094,12 @@ class GeneratedMethods(Calls):
         )
 
     async def check_fork_point(
-        self, id: str, version: int, recorded_at: datetime
-    ) -> Literal["inherited", "removed", "unknown"]:
+        self, id: str, version: int, recorded_at: datetime, *, owned_by: str | None = ""
+    ) -> Literal["inherited", "removed", "not_owned", "unknown"]:
         """Tells an importer whether to store the history with which a resumed file begins."""
-        reply = await self._call(CHECK_FORK_POINT, id=id, version=version, recorded_at=recorded_at)
+        reply = await self._call(
+            CHECK_FORK_POINT, id=id, version=version, recorded_at=recorded_at, owned_by=owned_by
+        )
         return reply.history
 
     async def search_page(
@@ -1946,8 +1948,9 @@ class GeneratedMethods(Calls):
         expected_version: int | None = None,
         at_version: int | None = None,
         model_labelled: bool = False,
+        author: str | None = None,
     ) -> None:
-        """Withdraws a score that the caller gave."""
+        """Withdraws a score that the caller gave. An admin may withdraw anyone's."""
         await self._command(
             WITHDRAW_SCORE,
             idempotency_key=idempotency_key,
@@ -1957,6 +1960,7 @@ class GeneratedMethods(Calls):
             name=name,
             at_version=at_version,
             model_labelled=model_labelled,
+            author=author,
         )
 
     def scores(self, session_id: str) -> Items[Score]:

@@ -111,7 +111,7 @@ class SessionCommands:
 
         # Wrapping a key may call a key provider, which must not block the event loop.
         small = isinstance(self._log.keys.master, MasterKeyFile) and not command.meta
-        small &= not command.resumed_from
+        small &= not fork_points.may_be_resumed(command)
         done = await self._executor.run(caller, key.id, decide, command, small=small)
         if small and done.state.id == key.id:
             self._log.keys.remember(key)

@@ -51,6 +51,8 @@ class ForkPoint(Model):
     version: Count
     recorded_at: Instant
     """When that version was recorded. A restore can give its number to another event."""
+    owned_by: Name = ""
+    """The id of the session's owner."""
 
 
 class CreateSession(Command):
@@ -156,7 +158,7 @@ class UpdateSession(SessionCommand):
     meta: Meta | None = None
     add_labels: Labels | None = None
     """Labels to add, or to give a new value. The session's other labels stay as they are."""
-    remove_labels: Annotated[list[Name], at_most(limits.LABELS)] | None = None
+    remove_labels: Annotated[list[Name], at_most(limits.LABELS)] = []
     """The keys of labels to remove. It is not an error if the session lacks one."""
 
 

@@ -19,7 +19,7 @@ class Labelling(NamedTuple):
 
 def after(before: Labelling, command: UpdateSession, naming: OwnerNameHasher) -> Labelling | None:
     """The labels that the command leaves, or None if it does not change them."""
-    added, removed = command.add_labels or {}, {*(command.remove_labels or ())}
+    added, removed = command.add_labels or {}, {*command.remove_labels}
     if command.labels is not None:
         if added or removed:
             said = "Give labels to replace them all, or add and remove some, but not both."

@@ -13,13 +13,20 @@ from minutebook.domain.name_hasher import NameHasher
 REDACTED = "side_file_redacted"
 """The `reason` with which an import of a redacted side file is refused."""
 
+RESUMED_FOLDER = "tool-results/resumed"
+"""Where `sessions resume` puts the side files of the history, below the new session's folder."""
+
 _PREVIEW = re.compile(r"<persisted-output>\s*.{0,200}?saved to: (.+)")
+
+
+def path_in(result: ToolResultPart) -> str:
+    """The path in the result's preview, as it is written there."""
+    return preview[1].strip() if (preview := _PREVIEW.match(result.text)) else ""
 
 
 def named_by(result: ToolResultPart) -> PureWindowsPath | None:
     """The path in the result's preview. A Windows path takes either kind of slash."""
-    preview = _PREVIEW.match(result.text)
-    return PureWindowsPath(preview[1].strip()) if preview else None
+    return PureWindowsPath(path) if (path := path_in(result)) else None
 
 
 def stem_for(result: ToolResultPart) -> str:

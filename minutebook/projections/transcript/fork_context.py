@@ -33,8 +33,12 @@ def page(model: Reader, log: Log, session: Session, query: ExportContext) -> Jso
                 messages=[it.changed({"original": lines.get(_ref(it))}) for it in found.messages],
                 next_page_token=found.next_page_token,
                 fork_point=ForkPoint(
-                    id=session.id, version=found.version, recorded_at=event.recorded_at
+                    id=session.id,
+                    version=found.version,
+                    recorded_at=event.recorded_at,
+                    owned_by=session.owner,
                 ),
+                position=event.position,
                 tip=log.as_of(session, found.version).tip or "",
             )
         )
