@@ -205,6 +205,7 @@ def test_with_no_server_the_commands_run_their_agents_here(cli, book, home):
     assert "No difference" in cli("replay", same, "--harness", "it", "--exit-code").output
     assert "--detach" in cli("replay", same, "--exit-code", "--detach", status=1).errors
     cli("sessions", "diff", session, same, "--exit-code", status=1)
-    cli("sessions", "diff", same, same, "--exit-code")
+    free = session_with(book, user("Hi"), assistant("Hello from the model."))
+    assert "difference in usage" in cli("sessions", "diff", same, free, "--exit-code").output
     then = cli("sessions", "list", "--at", "1h ago")
     assert (then.output, then.errors[:6]) == ("", "As of ")

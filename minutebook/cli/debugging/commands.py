@@ -16,7 +16,7 @@ from minutebook.cli.output import tables, terminal
 from minutebook.cli.runs import run_options as c
 from minutebook.domain import errors
 
-_ExitCode = Annotated[bool, Option("--exit-code", help="Exit 1 if any turn differs.")]
+_ExitCode = Annotated[bool, Option("--exit-code", help="Exit 1 if more than usage differs.")]
 
 
 def diff(
@@ -46,7 +46,7 @@ def diff(
             one, other = parent, one
         found = book.diff_sessions(one, other, version=one_version, other_version=other_version)
     tables.print_one(found, render.diff)
-    if exit_code and found.differing_turns:
+    if exit_code and render.has_changed(found):
         raise Exit(1)
 
 

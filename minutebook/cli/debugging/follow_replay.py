@@ -46,7 +46,7 @@ async def replay(
         if not options.json:
             terminal.say("")
         tables.print_one(found := await book.diff_sessions(source_id, row.id), debug_render.diff)
-        return status or int(exit_code and found.differing_turns > 0)
+        return status or int(exit_code and debug_render.has_changed(found))
 
 
 async def debug(target_id: str, question: str, chosen: dict[str, Any], detach: bool) -> int:

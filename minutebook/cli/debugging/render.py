@@ -41,6 +41,12 @@ def diff(found: SessionDiff) -> Text:
     return joined(lines)
 
 
+def has_changed(found: SessionDiff) -> bool:
+    """Whether more than usage differs. Caches and reasoning alone change that in every run."""
+    is_one_sided = any(not (it.left and it.right) for it in found.turns)
+    return is_one_sided or any(it.aspect != "usage" for it in found.first)
+
+
 def tree(family: SessionTree, asked_id: str) -> Text:
     lines: list[Text] = []
     goes_on: set[int] = set()
