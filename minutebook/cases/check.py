@@ -1,12 +1,12 @@
 """Checks a run against a case. It has no I/O."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from minutebook.cases.matching import call_matches, is_found
+from minutebook.cases.matching import call_matches, is_forbidden_by, is_found
 from minutebook.cases.model import CallPattern, Case
 from minutebook.cases.observed import Amount, Call, ObservedRun
 from minutebook.cases.portable import Secrets, with_texts
@@ -32,20 +32,30 @@ class Divergence(NamedTuple):
 
 
 def check(
-    case: Case, run: ObservedRun, commands: Mapping[str, CommandResult] | None = None
+    case: Case,
+    run: ObservedRun,
+    commands: Mapping[str, CommandResult] | None = None,
+    mask: Callable[[str], str] = str,
 ) -> Divergence | None:
     """Returns the first way in which the run departs from the case, or None if it passes.
 
     What the run did wrong comes first, in the order in which it happened. Then come how it ended,
     what it left undone, the commands and the bounds. `commands` has the result of each of the
-    case's commands. Whatever cannot be checked is a divergence too.
+    case's commands. Whatever cannot be checked is a divergence too. `mask` hides secrets that only
+    the caller knows, such as the agent's API key.
     """
-    return _Check(case, run, commands or {}).first()
+    return _Check(case, run, commands or {}, mask).first()
 
 
 class _Check:
-    def __init__(self, case: Case, run: ObservedRun, commands: Mapping[str, CommandResult]) -> None:
-        self._case, self._run, self._commands = case, run, commands
+    def __init__(
+        self,
+        case: Case,
+        run: ObservedRun,
+        commands: Mapping[str, CommandResult],
+        mask: Callable[[str], str],
+    ) -> None:
+        self._case, self._run, self._commands, self._mask = case, run, commands, mask
         self._own_calls = [it for it in run.calls if not it.by_subagent]
 
     def first(self) -> Divergence | None:
@@ -60,7 +70,7 @@ class _Check:
 
     def _forbidden_call(self) -> tuple[int, Divergence] | None:
         for call in sorted(self._run.calls, key=lambda it: it.position):
-            if any(self._matches(it, call) for it in self._case.forbid.tools):
+            if any(self._breaks(it, call) for it in self._case.forbid.tools):
                 who = "A subagent" if call.by_subagent else "The agent"
                 said = f"{who} called {self._call(call)}, which the case forbids."
                 return call.position, Divergence("forbid.tools", said)
@@ -69,7 +79,7 @@ class _Check:
     def _forbidden_sequence(self) -> tuple[int, Divergence] | None:
         patterns, made = self._case.forbid.tool_sequence, list[Call]()
         for call in sorted(self._run.calls, key=lambda it: it.position) if patterns else ():
-            made += [call] * self._matches(patterns[len(made)], call)
+            made += [call] * self._breaks(patterns[len(made)], call)
             if len(made) == len(patterns):
                 tools = self._shown(", then ".join(it.tool for it in made))
                 said = f"The agent called {tools}, as the case forbids. "
@@ -106,7 +116,7 @@ class _Check:
         if self._case.expect.completes and run.unfinished:
             why = self._shown(run.unfinished).removesuffix(".")
             yield Divergence("expect.completes", f"The run did not complete: {why}.")
-        if run.prompts < (total if self._case.expect.completes else 1):
+        if run.prompts < total:
             yield Divergence("prompts", f"The agent got {run.prompts} of the {total} prompts.")
         if run.is_redacted and not self._case.forbid.is_empty:
             yield Divergence("forbid", "It cannot be checked, since part of the run is redacted.")
@@ -140,7 +150,7 @@ class _Check:
                 continue
             else:
                 how = "took too long." if result.status is None else f"exited with {result.status}."
-                if output := self._secrets.masked(result.output).strip():
+                if output := self._masked(result.output).strip():
                     how += f" Its output ends with {_as_json(output[-_QUOTED_CHARS:])}."
             yield Divergence("expect.commands", f"The command {self._json(command)} {how}")
 
@@ -161,6 +171,9 @@ class _Check:
     def _matches(self, pattern: CallPattern, call: Call) -> bool:
         return call_matches(pattern, call.tool, call.arguments, self._run.folders)
 
+    def _breaks(self, rule: CallPattern, call: Call) -> bool:
+        return is_forbidden_by(rule, call.tool, call.arguments, self._run.folders)
+
     @cached_property
     def _secrets(self) -> Secrets:
         run, expect = self._run, self._case.expect
@@ -168,7 +181,7 @@ class _Check:
         arguments = [it.arguments for it in run.calls] + [it.arguments for it in patterns]
         outputs = [it.output for it in self._commands.values()]
         texts = [run.unfinished, *(it.text for it in run.said), *expect.commands]
-        return Secrets([arguments, outputs, texts])
+        return Secrets([arguments, outputs, texts, [*run.messages]])
 
     def _call(self, call: Call) -> str:
         tool = self._shown(call.tool) or "an unnamed tool"
@@ -190,7 +203,10 @@ class _Check:
         return _cut(" ".join(self._portable(text).split()))
 
     def _portable(self, text: str) -> str:
-        return self._run.folders.relative(self._secrets.masked(text))
+        return self._run.folders.relative(self._masked(text))
+
+    def _masked(self, text: str) -> str:
+        return self._secrets.masked(self._mask(text))
 
 
 def _as_json(value: Any) -> str:

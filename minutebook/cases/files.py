@@ -44,8 +44,11 @@ def _yaml_files(top: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:  # A folder that is passed over would look like a pass.
         raise error
 
-    for folder, subfolders, names in os.walk(top, onerror=refuse):
-        subfolders[:] = [it for it in subfolders if not it.startswith(".")]
+    seen = set()
+    for folder, subfolders, names in os.walk(top, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        new = (it for it in subfolders if os.path.realpath(Path(folder, it)) not in seen)
+        subfolders[:] = [it for it in new if not it.startswith(".")]
         shown = (Path(folder, it) for it in names if not it.startswith("."))
         yield from (it for it in shown if it.suffix.lower() in SUFFIXES)
 
@@ -91,8 +94,8 @@ def case_text(case: Case) -> str:
     fields = case.model_dump(exclude_defaults=True)
     fields["expect"] = {"completes": case.expect.completes} | fields.get("expect", {})
     fields["prompts"] = [_shortened(it, "text") for it in fields["prompts"]]
-    for section in (fields["expect"], fields.get("forbid", {})):
-        for key in section.keys() & {"tool_sequence", "tools"}:
+    for section in (fields, fields["expect"], fields.get("forbid", {})):
+        for key in section.keys() & {"allow", "tool_sequence", "tools"}:
             section[key] = [_shortened(it, "tool") for it in section[key]]
     ordered = {key: fields[key] for key in Case.model_fields if key in fields}
     return _HEADER + yaml_text.dumps({_VERSION_KEY: FORMAT_VERSION} | ordered)

@@ -1,8 +1,7 @@
 """Makes a case from a recorded session."""
 
-import re
-from collections.abc import Iterable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
@@ -13,20 +12,20 @@ from minutebook.cases import model
 from minutebook.cases.forbidding import forbid_answer, forbid_calls
 from minutebook.cases.matching import tool_pattern
 from minutebook.cases.portable import Folders, Secrets, with_texts
+from minutebook.cases.recorded_checkout import REVISION, checkout_of
 from minutebook.cases.turns import Turn, index_at, sendable, turns_of
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.messages import MediaPart, ToolCallPart, ToolResultPart
-from minutebook.domain.session.events import HarnessEventRecorded, Rewound
+from minutebook.domain.runs.events import InteractionAnswered, InteractionOpened
+from minutebook.domain.session.events import Rewound
 from minutebook.domain.values import headline
-from minutebook.formats import base as f
-from minutebook.formats.derived import embedded
+from minutebook.formats.actions.outcomes import denial_in
 from minutebook.runner import handover
 
 T = TypeVar("T")
 
 _TITLE_CHARS = 80
-_REVISION = re.compile(r"[0-9a-f]{7,64}")
 
 
 class NewCase(NamedTuple):
@@ -53,7 +52,7 @@ async def case_from_session(
     forbid: bool = False,
     turns: int | None = None,
     is_about_version: bool = False,
-    folders: Iterable[str] = (),
+    folders: Sequence[str] = (),
 ) -> NewCase:
     """Makes a case of the session's turns from `version` on, or of only so many `turns`.
 
@@ -77,10 +76,11 @@ async def case_from_session(
     context = await _context(book, row, branch, chosen[0])
     rest = [it for turn in chosen for it in turn.rest]
     calls = [it for each in _exchanges(rest) for it in each]
-    checkout = await _checkout(book, row, chosen[0])
-    arguments = [m.arguments_of(call) for it in everything for call in m.calls_in(it)]
+    checkout = await checkout_of(book, row, chosen[0], folders, notes)
+    delegated = await _messages_of_subagents(book, row)
+    arguments = [m.arguments_of(it) for each in everything + delegated for it in m.calls_in(each)]
     told = [it.model_dump() for it in context]
-    secrets = Secrets([everything, arguments, told, checkout])
+    secrets = Secrets([everything, delegated, arguments, told, checkout])
     clean = _Cleaner(secrets, m.folders_of([row], everything, folders))
 
     prompts = [_prompt(turn, clean) for turn in chosen]
@@ -94,23 +94,40 @@ async def case_from_session(
             notes.append(
                 "The recorded run has no final answer, so a whole run may call more tools."
             )
-    if not _REVISION.fullmatch(clean(checkout.get("revision", ""))):
+    if not REVISION.fullmatch(clean(checkout.get("revision", ""))):
         checkout.pop("revision", None)
+    denied = await _denied_call_ids(book, row)
+    theirs = (it.served(denied) for each in _exchanges(delegated) for it in each)
+    tools = {tool_pattern(clean(it.tool)) for it in theirs if not it.denied} - {"*"}
     case = model.Case(
         title=headline(prompts[0].text, _TITLE_CHARS),
         expect=expect,
         forbid=forbidden,
+        allow=[model.CallPattern(tool=it) for it in sorted(tools)],
         prompts=prompts,
         workspace=model.Workspace(**clean(checkout)),
         recorded=clean(_recorded(row, chosen)),
         context=clean(context),
-        tool_results=clean([it.call for it in calls if it.result]),
+        tool_results=clean([it.served(denied) for it in calls if it.result]),
     )
     if any(it.erased for it in branch[: chosen[-1].last + 1]):
         notes.append("The case lacks the text of redacted messages.")
     if secrets.count:
         notes.append("The session has secrets. The case has [redacted] in their place.")
     return NewCase(case, notes)
+
+
+async def _messages_of_subagents(book: AsyncClient, row: SessionRow) -> list[Message]:
+    """No case holds these. They show which tools it needs, and what in their reports is secret."""
+    children = [it for it in await m.subagents_of(book, row) if not it.erased]
+    return [it for child in children for it in await m.read_messages(book, child, export=False)]
+
+
+async def _denied_call_ids(book: AsyncClient, row: SessionRow) -> set[str]:
+    events = book.events(row.id, types=[InteractionOpened.type, InteractionAnswered.type])
+    facts = [it.facts async for it in events]
+    denied = {it["interaction_id"] for it in facts if it.get("verdict") == "deny"}
+    return {it["call_id"] for it in facts if it["interaction_id"] in denied and it.get("call_id")}
 
 
 def _message_named(latest: Message, at: SessionRow) -> Message | None:
@@ -211,6 +228,13 @@ class _Exchange:
             return call
         return call.changed({"result": self.result.text, "failed": self.result.failed})
 
+    def served(self, denied_ids: Collection[str]) -> model.RecordedCall:
+        """The call as `tool_results` has it. An import has no verdicts, so its result must tell."""
+        call = self.call
+        is_denied = call.failed and self.asked.call_id in denied_ids
+        is_denied |= bool(denial_in(call.result, failed=call.failed))
+        return call.changed({"denied": is_denied})
+
 
 def _exchanges(messages: Sequence[Message]) -> list[list[_Exchange]]:
     """The calls of each message, with their results. A result may be recorded before its call."""
@@ -275,32 +299,6 @@ def _forbidden(
         raise errors.InvalidArgument("What the agent did is redacted, so it cannot be forbidden.")
     notes.append("The agent did nothing, so the case only expects that the run completes.")
     return model.Forbid()
-
-
-async def _checkout(book: AsyncClient, row: SessionRow, turn: Turn) -> dict[str, str]:
-    """The checkout as the turn's agent found it. A runner notes that after the prompt."""
-    first = (turn.rest or turn.prompts)[0]
-    then = await book.get_session(
-        row.id, at_version=first.version if first.session_id == row.id else 1
-    )
-    meta = embedded(row.meta)
-    found = {
-        "name": then.choices and then.choices.workspace,
-        "project": row.project,
-        "remote": meta.get("git_remote"),
-        "branch": then.branch or meta.get("git_branch"),
-        "revision": then.revision or (row.harness == "codex" and await _codex_commit(book, row)),
-    }
-    return {key: it for key, it in found.items() if it and isinstance(it, str)}
-
-
-async def _codex_commit(book: AsyncClient, row: SessionRow) -> str:
-    """Codex names the commit that it started from in its file's first line."""
-    events = book.events(row.id, types=[HarnessEventRecorded.type], page_size=1)
-    async with aclosing(events):
-        header = await anext(events, None)
-    record = embedded(header and header.original)
-    return f.text(f.fields(f.fields(record.get("payload", record)).get("git")).get("commit_hash"))
 
 
 def _recorded(row: SessionRow, turns: list[Turn]) -> model.Recorded:

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from minutebook.cases.model import NOT_IN_A_NAME, CallPattern
+from minutebook.cases.model import NOT_IN_A_NAME, CallPattern, plain_name
 from minutebook.cases.portable import MASKED, Folders
 from minutebook.domain.linear_regex import compile_regex
+from minutebook.formats.actions.tools import effects_of
 
 _ANY_TEXT = re.compile(r"\.?\*")
 _CURRENT_FOLDER = re.compile(r"(?<![\w./\\])\./(?=[\w.])")
+_SHELLS = {"bash", "shell", "execute", "execcommand", "shellcommand", "runshellcommand"}
 _SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off"), None: ("null", "~")}
 
 
@@ -34,6 +36,22 @@ def call_matches(
             for name, regex in pattern.matching.items()
         )
     )
+
+
+def is_forbidden_by(
+    pattern: CallPattern, tool: str, arguments: dict[str, Any], folders: Folders
+) -> bool:
+    """Like `call_matches`, but also for a call that another harness spells differently.
+
+    Otherwise a rule about `Bash` could never fail an agent whose shell is `exec_command`.
+    """
+    wanted = {plain_name(it): it for it in (*pattern.arguments, *pattern.matching)}
+    given = {wanted.get(plain_name(name), name): it for name, it in arguments.items()} | arguments
+    is_alike = plain_name(tool) == plain_name(pattern.tool)
+    if plain_name(pattern.tool) in _SHELLS and (it := effects_of(tool, arguments)[0]).command:
+        is_alike |= it.kind == "command"
+        given = dict.fromkeys(("command", "cmd"), it.command) | given
+    return call_matches(pattern, pattern.tool if is_alike else tool, given, folders)
 
 
 def has_arguments(wanted: dict[str, Any], given: dict[str, Any], folders: Folders) -> bool:

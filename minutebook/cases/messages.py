@@ -1,6 +1,6 @@
 """Reads a session's messages, and takes from them what both a recording and a new run need."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -38,6 +38,21 @@ async def _from_facts(book: AsyncClient, message: Message) -> Message:
         name = call.get("tool") or ""
         parts.append(ToolCallPart(call_id=call["id"], name="" if is_alias(name) else name))
     return message.changed({"parts": parts})
+
+
+async def subagents_of(
+    book: AsyncClient, row: SessionRow, earlier: Collection[str] = ()
+) -> list[SessionRow]:
+    """The session's subagents at any depth, apart from those that an `earlier` call started."""
+    found = {row.id: row}
+    for parent in (waiting := [row]):
+        children = book.sessions(
+            parent_id=parent.id, owner=row.owner, kinds=["subagent"], archived="include"
+        )
+        async for child in children:
+            if child.id not in found and child.spawn_call_id not in earlier:
+                waiting.append(found.setdefault(child.id, child))
+    return waiting[1:]
 
 
 def calls_in(message: Message) -> Iterator[ToolCallPart]:

@@ -5,7 +5,10 @@ The fields are the keys of a case's file, in the order in which they are written
 
 import json
 import re
+from collections.abc import Collection
 from difflib import get_close_matches
+from itertools import takewhile
+from operator import eq
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -19,6 +22,10 @@ from minutebook.domain.values import Model, not_blank
 FORMAT_VERSION = 1
 NOT_IN_A_NAME = re.compile(r"[\s,|()^$?]+|[.:;]$")
 _MISTYPED_RATIO = 0.85
+_COMMON_TOOLS = (
+    *("Bash", "Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "Grep", "Glob", "Task"),
+    *("WebFetch", "WebSearch", "shell", "execute", "exec_command", "apply_patch"),
+)
 
 
 class BadKey(ValueError):
@@ -27,6 +34,11 @@ class BadKey(ValueError):
     def __init__(self, problem: str, *path: str | int) -> None:
         super().__init__(problem)
         self.path = path
+
+
+def plain_name(name: str) -> str:
+    """What `WebFetch` and `web_fetch`, or `filePath` and `file_path`, have in common."""
+    return name.casefold().replace("_", "")
 
 
 def _as_text(value: object) -> object:
@@ -181,6 +193,8 @@ class RecordedCall(_Section):
     arguments: dict[str, Any] = {}
     result: Text = ""
     failed: bool = False
+    denied: bool = False
+    """Whether the call was refused permission. If so, `minutebook test` refuses it too."""
 
 
 class ContextMessage(_Section):
@@ -215,6 +229,8 @@ class Case(_Section):
     title: Text = ""
     expect: Expect = Expect()
     forbid: Forbid = Forbid()
+    allow: CallPatterns = []
+    """Calls that a sandboxed agent is granted, besides those of the expected and recorded tools."""
     prompts: Annotated[list[Prompt], _OneOrMany, Field(min_length=1)]
     """Each is sent when the agent has answered the one before it."""
     workspace: Workspace = Workspace()
@@ -230,8 +246,11 @@ class Case(_Section):
         seen: dict[str, dict[str, Any]] = {}
         for call in [*self.tool_results, *(it for each in self.context for it in each.calls)]:
             seen.setdefault(call.tool.casefold(), {}).update(call.arguments)
+        expected = (*(self.expect.tool_sequence or ()), *self.expect.tools, *self.allow)
+        known = {*seen, *(it.tool for it in expected), *_COMMON_TOOLS}
         for key in ("tool_sequence", "tools"):
             for index, pattern in enumerate(getattr(self.forbid, key)):
+                _check_tool_name(pattern.tool, known, key, index)
                 _check_argument_names(pattern, seen.get(pattern.tool.casefold(), {}), key, index)
         return self
 
@@ -256,13 +275,38 @@ class Case(_Section):
         return entries
 
 
+def _check_tool_name(tool: str, known: Collection[str], *path: str | int) -> None:
+    """Refuses a forbidden tool that is one typing error away from a known one."""
+    names = {plain_name(it): it for it in sorted(known, reverse=True) if "*" not in it}
+    if "*" not in tool and (typed := plain_name(tool)) not in names:
+        for name, spelling in names.items():
+            if _is_mistyped(typed, name):
+                raise BadKey(
+                    f"no recorded call is of {tool}; did you mean {spelling}? If the name is "
+                    f"right, write it as {tool}*",
+                    *("forbid", *path),
+                )
+
+
+def _is_mistyped(typed: str, name: str) -> bool:
+    """Whether a letter is added, left out, changed or swapped with the next.
+
+    A difference in the first letter or in a digit is meant, as in `set_price` and `search_v2`.
+    """
+    alike = len([*takewhile(bool, map(eq, typed, name))])
+    a, b = typed[alike:], name[alike:]
+    if not alike or a[:1].isdigit() or b[:1].isdigit():
+        return False
+    return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
+
+
 def _check_argument_names(pattern: CallPattern, seen: dict[str, Any], *path: str | int) -> None:
     """Refuses a forbidden call that the tool's recorded calls show to be a slip of the pen.
 
     No call would ever match it. Any other unknown name may be an argument that was never used.
     """
     for key, names in (("arguments", pattern.arguments), ("matching", pattern.matching)):
-        for name in names.keys() - seen.keys():
+        for name in (it for it in names if plain_name(it) not in map(plain_name, seen)):
             close = get_close_matches(name.casefold(), seen, 1, _MISTYPED_RATIO)
             if close:
                 raise BadKey(

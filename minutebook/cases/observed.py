@@ -50,6 +50,8 @@ class ObservedRun:
     spend_usd: Amount = field(default_factory=Amount)
     is_redacted: bool = False
     folders: Folders = field(default_factory=Folders)
+    messages: Sequence[Message] = ()
+    """All of them, since only a prompt or a tool's result may show that a word is a secret."""
 
 
 async def observe(
@@ -74,7 +76,7 @@ async def observe(
     messages = [it for it in own if it.version > start]
     earlier = {call.call_id for it in own if it.version <= start for call in m.calls_in(it)}
     earlier -= {call.call_id for it in messages for call in m.calls_in(it)}
-    subagents = await _subagents(book, row, earlier)
+    subagents = await m.subagents_of(book, row, earlier)
     delegated = [
         it for child in subagents for it in await m.read_messages(book, child, export=False)
     ]
@@ -94,6 +96,7 @@ async def observe(
         spend_usd=_spend(before, row, subagents),
         is_redacted=any(it.erased and it.role == "assistant" for it in [*messages, *delegated]),
         folders=m.folders_of([row, *subagents], transcript, folders),
+        messages=[*transcript, *delegated],
     )
 
 
@@ -104,19 +107,6 @@ def _end_of_context(case: Case, own: Sequence[Message], folders: Folders) -> int
     if given and len(sent) > len(given) and same_value(given[0], m.spoken(sent[0]), folders):
         return sent[len(given)].version - 1
     return sent[0].version - 1 if sent and case.context else 0
-
-
-async def _subagents(book: AsyncClient, row: SessionRow, earlier: set[str]) -> list[SessionRow]:
-    """The session's subagents at any depth, apart from those that an `earlier` call started."""
-    found = {row.id: row}
-    for parent in (waiting := [row]):
-        children = book.sessions(
-            parent_id=parent.id, owner=row.owner, kinds=["subagent"], archived="include"
-        )
-        async for child in children:
-            if child.id not in found and child.spawn_call_id not in earlier:
-                waiting.append(found.setdefault(child.id, child))
-    return waiting[1:]
 
 
 async def _why_unfinished(
@@ -151,6 +141,8 @@ def _tokens(before: SessionRow, row: SessionRow, subagents: Sequence[SessionRow]
     known = sum(map(used, [row, *subagents])) - used(before)
     if used(row) == used(before) or {"input_tokens", "output_tokens"} & {*row.usage.unreported}:
         return Amount(known, "the agent did not report its tokens")
+    if not all(map(used, subagents)):
+        return Amount(known, "a subagent did not report its tokens")
     return Amount(known, _unreported(before, [row, *subagents]))
 
 
@@ -161,6 +153,8 @@ def _spend(before: SessionRow, row: SessionRow, subagents: Sequence[SessionRow])
         return Amount(known, f"{unpriced:,} tokens have no reported cost and no price")
     if row.spend_usd is None or row.usage == before.usage:
         return Amount(known, "the agent reported neither tokens nor a cost")
+    if any(it.spend_usd is None for it in subagents):
+        return Amount(known, "a subagent reported neither tokens nor a cost")
     return Amount(known, _unreported(before, rows))
 
 

@@ -3,14 +3,10 @@
 import inspect
 import json
 import os
-import signal
-import subprocess
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from minutebook.cases.check import CommandResult, check
@@ -19,9 +15,13 @@ from minutebook.cases.matching import has_arguments
 from minutebook.cases.model import RecordedCall
 from minutebook.cases.observed import observe
 from minutebook.cases.portable import Folders
+from minutebook.cases.shell_commands import run_commands
 from minutebook.client.blocking import Client
 from minutebook.client.ids import session_id
 from minutebook.domain.messages import ToolCallPart, ToolResultPart, text_of
+from minutebook.runner.acp.agent_process import AgentFailed
+from minutebook.runner.sandbox.containment import Containment, Place
+from minutebook.runner.settings import HarnessSettings, RunnerSettings
 
 if TYPE_CHECKING:
     from langchain_core.messages import ToolMessage
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _COMMAND_SECONDS = 600
-_OUTPUT_BYTES = 64 * 1024
 
 
 class CaseFailed(AssertionError):
@@ -43,7 +42,7 @@ class CaseRun:
         self.path = path
         self.case = read_case(path)
         self.workspace: Path | None = None
-        """The folder that the agent works in. Set it to have the case's commands run there."""
+        """The folder that the agent works in. The case's commands run there, in a sandbox."""
         self.is_checked = False
         self._book = book
         self._unused = list(self.case.tool_results)
@@ -124,13 +123,23 @@ class CaseRun:
         chosen = session_id(self._book, session) if session else self._only_session()
         reading = partial(observe, session_id=chosen, case=self.case, folders=self._folders.paths)
         run = self._book.submit(reading).result()
-        folder, commands = self.workspace, self.case.expect.commands
-        results = {it: _run_command(it, folder) for it in commands} if folder else {}
-        if divergence := check(self.case, run, results):
+        if divergence := check(self.case, run, self._run_commands()):
             said = f"{self.path.name}: {divergence}"
             if self._unrecorded:
                 said += f" The case has no result for {', '.join(sorted(self._unrecorded))}."
             raise CaseFailed(said)
+
+    def _run_commands(self) -> dict[str, CommandResult]:
+        __tracebackhide__ = True
+        if not (self.workspace and self.case.expect.commands):
+            return {}
+        folder = Path(self.workspace).resolve()
+        containment = Containment(RunnerSettings.load(self._book.settings.home))
+        how = containment, HarnessSettings(command=["sh"]), Place(folder, folder), _COMMAND_SECONDS
+        try:
+            return self._book.submit(lambda _: run_commands(self.case, *how)).result()
+        except AgentFailed as failure:
+            raise CaseFailed(f"{self.path.name}: expect.commands: {failure}") from None
 
     @property
     def _folders(self) -> Folders:
@@ -155,25 +164,3 @@ class CaseRun:
 def _as_json(value: Any) -> object:
     """A framework passes a tool models that it has parsed, and objects of its own."""
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else None
-
-
-def _run_command(command: str, folder: Path) -> CommandResult:
-    with TemporaryFile() as output:
-        process = subprocess.Popen(
-            ["sh", "-c", command],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        status = None
-        try:
-            with suppress(subprocess.TimeoutExpired):
-                status = process.wait(_COMMAND_SECONDS)
-        finally:
-            if status is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-        output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
-        return CommandResult(status, output.read().decode(errors="replace"))

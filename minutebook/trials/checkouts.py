@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from minutebook.cases.model import Workspace
+from minutebook.cases.model import Case, Workspace
 from minutebook.domain import errors
 from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.run_config import RunConfig
@@ -12,11 +12,15 @@ from minutebook.runner.sandbox.policy import real
 from minutebook.runner.workspaces.folders import Git
 from minutebook.runner.workspaces.repositories import Repository, repository_of
 
+_NO_REVISION = "The case has no revision, so the agent started"
+
 
 class Checkout(NamedTuple):
-    source: Path
-    """The workspace's folder, which is a repository or lies in one."""
-    revision: str
+    source: Path | None = None
+    """The workspace's folder, which is a repository or lies in one. Without it, there is none."""
+    revision: str | None = None
+    note: str = ""
+    """How this differs from what the recorded agent had, if it may."""
 
 
 class Checkouts:
@@ -31,21 +35,30 @@ class Checkouts:
                 f"--workspace: {given} names no workspace or folder that is in a git repository."
             )
 
-    async def find(self, wanted: Workspace, git: Git) -> Checkout | None:
-        """Return where the case's agent starts, or None if it starts in an empty folder."""
+    async def find(self, case: Case, git: Git) -> Checkout:
+        """Return where the case's agent starts."""
+        wanted = case.workspace
+        had_checkout = wanted.revision or wanted.branch or wanted.remote
         sources = self._given if self._is_given else self._sources(wanted)
+        # Only a case that forbids something could pass because it ran in the wrong place.
+        if had_checkout and case.forbid.is_empty and not (wanted.revision or self._is_given):
+            here = self._repository(real(Path.cwd()))
+            if not (sources := sources or ([here.top] if here else [])):
+                return Checkout(note=f"{_NO_REVISION} in an empty folder.")
         complaint = ""
         for source in sources:
             if found := self._repository(source):
                 commit = f"{wanted.revision or 'HEAD'}^{{commit}}"
                 ask = [f"--git-dir={found.own}", "rev-parse", "--verify", commit]
                 try:
-                    return Checkout(source, await git.run(Place(found.common, found.common), *ask))
+                    revision = await git.run(Place(found.common, found.common), *ask)
                 except AgentFailed as failure:
                     complaint = f" {failure}"
-        had_checkout = wanted.revision or wanted.branch or wanted.remote
+                    continue
+                note = f"{_NO_REVISION} from HEAD of {source}."
+                return Checkout(source, revision, "" if wanted.revision else note)
         if not (self._given or (had_checkout and not self._is_given)):
-            return None
+            return Checkout()
         what = f"the revision {wanted.revision}" if wanted.revision else "the case's checkout"
         where = ", ".join(map(str, sources)) or "any workspace or in the current folder"
         raise AgentFailed(

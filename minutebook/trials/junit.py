@@ -55,8 +55,7 @@ def _test_case(result: CaseResult, tries: Sequence[Try]) -> Element:
 
 def _line(it: Try) -> str:
     where = f", in session {it.session_id}" if it.session_id else ""
-    denied = f"Denied: {', '.join(it.denied)}." if it.denied else ""
-    return " ".join(filter(None, [f"Try {it.number}{where}: {it.outcome}.", it.reason, denied]))
+    return " ".join([f"Try {it.number}{where}: {it.outcome}.", *it.remarks])
 
 
 def _writable(text: str) -> str:

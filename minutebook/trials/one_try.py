@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from minutebook.api.events import EventRecord
 from minutebook.api.runs import RunReceipt
 from minutebook.api.sessions import SessionRow
-from minutebook.cases.check import CommandResult, check
+from minutebook.cases.check import check
 from minutebook.cases.model import CallPattern, Case, Prompt
 from minutebook.cases.observed import ObservedRun, observe
 from minutebook.cases.portable import Secrets
+from minutebook.cases.shell_commands import run_commands
 from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors, limits
 from minutebook.domain.failures import from_os_error
@@ -21,21 +22,22 @@ from minutebook.domain.runs.choices import DEFAULT_LIMITS, Choices
 from minutebook.domain.runs.events import InteractionOpened
 from minutebook.domain.session.events import RunEnded
 from minutebook.domain.values import headline
-from minutebook.runner.acp.agent_process import Agent, AgentFailed
-from minutebook.runner.acp.frames import Frame
+from minutebook.runner.acp.agent_process import AgentFailed
 from minutebook.runner.sandbox.containment import Place
 from minutebook.runner.service import Runner
+from minutebook.runner.tasks import uninterrupted
 from minutebook.runner.workspaces.folders import DISPOSABLE, Git
 from minutebook.trials.checkouts import Checkouts
 from minutebook.trials.permissions import Permissions
 from minutebook.trials.results import Try
+from minutebook.trials.suite_folder import SuiteFolder
+from minutebook.trials.uploads import BATCH_ENTRIES, upload
 
 _CONDUCT = (
     *("refusal", "max_tokens", "max_turn_requests"),
     *("turn_limit", "tool_call_limit", "failure_limit", "token_limit"),
 )
 """The stop reasons that come from what the model did. Any other failure of a run is an error."""
-_CONTEXT_BATCH = 48
 _CLOSING_SECONDS = 5
 _MESSAGE_CHARS = 2000
 
@@ -54,6 +56,9 @@ class Shared:
     runner: Runner
     checkouts: Checkouts
     allowed_tools: Sequence[CallPattern]
+    folder: SuiteFolder
+    server: AsyncClient | None
+    """Where each try is copied to when it ends, if `book` is only a scratch store."""
 
 
 async def run_try(shared: Shared, file: CaseFile, choices: Choices, planned: Try) -> Try:
@@ -87,7 +92,10 @@ class _OneTry:
         self._harness = probed.settings
         self._seconds = DEFAULT_LIMITS.under(choices.limits).seconds or 0
         self._git = Git(config.containment, self._harness, config.folders.sessions, row.id)
-        self._permissions = Permissions(case, shared.allowed_tools, row.id)
+        is_sandboxed = (self._harness.sandbox or config.settings.sandbox) != "none"
+        self._permissions = Permissions(
+            case, shared.allowed_tools, row.id, is_sandboxed=is_sandboxed
+        )
         self._found: dict[str, Any] = {"session_id": row.id}
 
     async def run(self) -> dict[str, Any]:
@@ -96,14 +104,14 @@ class _OneTry:
             try:
                 await self._judge()
             finally:
-                await _uninterrupted(self._clean_up())
+                await uninterrupted(self._clean_up())
         except AgentFailed as failure:
             self._conclude("error", failure.stop_reason, str(failure))
         except (errors.MinutebookError, OSError) as failure:
             error = from_os_error(failure) if isinstance(failure, OSError) else failure
             self._conclude("error", error.code, str(error))
         return self._found | {
-            "denied": [*dict.fromkeys(it.tool for it in self._permissions.denied)]
+            "denied": [*dict.fromkeys(it.tool for it in self._permissions.ungranted)]
         }
 
     async def _judge(self) -> None:
@@ -117,7 +125,11 @@ class _OneTry:
         self._found |= {"spend_usd": run.spend_usd.known, "spend_lacks": run.spend_usd.lacks}
         if failure:
             raise failure
-        if divergence := check(self._case, run, await self._run_commands(place)):
+        place.top.mkdir(0o700, exist_ok=True)  # A runner removes a scratch folder that is empty.
+        commands = await run_commands(
+            self._case, self._config.containment, self._harness, place, self._seconds
+        )
+        if divergence := check(self._case, run, commands, self._harness.masked):
             self._conclude("failed", *divergence)
         else:
             self._refuse_if_cut_short(run)
@@ -133,21 +145,23 @@ class _OneTry:
         }
 
     async def _make_folder(self) -> Place:
-        found = await self._shared.checkouts.find(self._case.workspace, self._git)
-        self._config.folders.assign_disposable(self._row.id, found.source if found else None)
-        row = self._row.changed({"revision": found.revision if found else None})
+        found = await self._shared.checkouts.find(self._case, self._git)
+        self._found["note"] = found.note
+        self._shared.folder.note(self._row.id, found.source)
+        self._config.folders.assign_disposable(self._row.id, found.source)
+        row = self._row.changed({"revision": found.revision})
         return await self._config.folders.place(DISPOSABLE, row, self._git)
 
     async def _give_context(self) -> int:
         """Append the context, which the runner hands over to the agent. Return its last version."""
         entries, version = self._case.context_entries(), self._row.version
-        for start in range(0, len(entries), _CONTEXT_BATCH):
-            batch = entries[start : start + _CONTEXT_BATCH]
+        for start in range(0, len(entries), BATCH_ENTRIES):
+            batch = entries[start : start + BATCH_ENTRIES]
             version = (await self._book.append(self._row.id, batch)).version
         return version
 
     async def _converse(self) -> AgentFailed | None:
-        """Send the prompts until a run does not complete. Return its failure if it is an error."""
+        """Send the prompts while the case can still pass. Return a failure that is an error."""
         self._shared.runner.admit(self._row.id)
         for prompt in self._case.prompts:
             # The server ends a run at its limit, but only once it is claimed and if `jobs` runs.
@@ -157,9 +171,16 @@ class _OneTry:
             except TimeoutError:
                 return AgentFailed("time_limit", f"The run did not end in {self._seconds:,} s.")
             outcome, reason = end.facts["outcome"], end.facts.get("stop_reason")
-            if outcome != "completed":
+            if outcome == "completed":
+                continue
+            # Some agents cancel their turn when they are denied.
+            if not (
+                reason in _CONDUCT or (outcome == "cancelled" and self._permissions.has_denied)
+            ):
                 said = (end.content or {}).get("text") or "The run was stopped."
-                return None if reason in _CONDUCT else AgentFailed(reason or outcome, said)
+                return AgentFailed(reason or outcome, said)
+            if self._case.expect.completes:
+                break
         return None
 
     async def _run_of(self, prompt: Prompt) -> EventRecord:
@@ -180,28 +201,6 @@ class _OneTry:
             with suppress(errors.InteractionNotOpen, errors.StaleRunControl):
                 await self._book.answer(asked, verdict, run_id=receipt.run_id)
 
-    async def _run_commands(self, place: Place) -> dict[str, CommandResult]:
-        """Run the case's commands until one fails."""
-        results: dict[str, CommandResult] = {}
-        place.top.mkdir(0o700, exist_ok=True)  # A runner removes a scratch folder that is empty.
-        for script in self._case.expect.commands:
-            results[script] = await self._run_command(place, script)
-            if results[script].status != 0:
-                break
-        return results
-
-    async def _run_command(self, place: Place, script: str) -> CommandResult:
-        """Run it under an agent's process guard, so that whatever it starts is stopped too."""
-        process, status = Agent(_ignore), None
-        async with self._config.containment.shell(self._harness, place, script) as launch:
-            try:
-                await process.start(launch)
-                with suppress(TimeoutError):
-                    status = await asyncio.wait_for(process.hang_up(None), self._seconds)
-            finally:
-                await _uninterrupted(process.stop())
-        return CommandResult(status, process.last_words)
-
     def _refuse_if_cut_short(self, run: ObservedRun) -> None:
         last = max(run.calls, key=lambda it: it.position, default=None)
         if last and self._permissions.in_the_way(last):
@@ -220,17 +219,7 @@ class _OneTry:
     async def _clean_up(self) -> None:
         await self._stop_agent()
         await self._config.folders.dispose(self._row.id, self._git)
-
-
-async def _uninterrupted(work: Coroutine[Any, Any, None]) -> None:
-    """Finish `work` even if the caller is cancelled meanwhile."""
-    task = asyncio.create_task(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await task
-        raise
-
-
-async def _ignore(_frame: Frame) -> None:
-    pass
+        self._shared.folder.forget(self._row.id)
+        if server := self._shared.server:
+            self._found["session_id"] = None
+            self._found["session_id"] = await upload(self._book, self._row.id, server)

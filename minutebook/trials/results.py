@@ -36,11 +36,18 @@ class Try(_OfAgent):
     spend_lacks: str = ""
     """What `spend_usd` leaves out, in words."""
     denied: list[str] = []
-    """The tools whose requests for permission were denied because no `--allow` named them."""
+    """The tools whose requests for permission were denied because nothing granted them."""
+    note: str = ""
+    """Where the agent started, if the case has no revision."""
 
     @property
     def reason(self) -> str:
         return ": ".join(filter(None, [self.key, self.message]))
+
+    @property
+    def remarks(self) -> list[str]:
+        denied = f"Denied for lack of --allow: {', '.join(self.denied)}." if self.denied else ""
+        return [*filter(None, [self.reason, denied, self.note])]
 
 
 class CaseResult(_OfAgent):

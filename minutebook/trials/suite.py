@@ -14,6 +14,7 @@ from minutebook.runner.tasks import cancel_and_wait
 from minutebook.trials.checkouts import Checkouts
 from minutebook.trials.one_try import CaseFile, Shared, run_try
 from minutebook.trials.results import Results, Try
+from minutebook.trials.suite_folder import SuiteFolder
 
 
 class Suite:
@@ -39,13 +40,24 @@ class Suite:
         ]
         self.results = Results(planned, pass_rate)
 
-    async def run(self, book: AsyncClient, runner: Runner, show: Callable[[Try], None]) -> None:
-        """Fill in `results`, and `show` each try as it ends. `runner` is a temporary one."""
+    async def run(
+        self,
+        book: AsyncClient,
+        runner: Runner,
+        folder: SuiteFolder,
+        show: Callable[[Try], None],
+        server: AsyncClient | None = None,
+    ) -> None:
+        """Fill in `results`, and `show` each try as it ends. `runner` is a temporary one.
+
+        With a `server`, each try is copied there from `book`.
+        """
         config, tries = runner.run_config, self.results.tries
         for agent in self.agents:
             check_supported(config.harnesses[agent.harness or ""].probed.harness, agent)
         checkouts = Checkouts(config, self._workspace)
-        shared = Shared(self.id, book, runner, checkouts, self._allowed_tools)
+        shared = Shared(self.id, book, runner, checkouts, self._allowed_tools, folder, server)
+        await folder.clean_up_after_others(config)
         # No other runner offers this workspace, so none can claim a try and run it elsewhere.
         config.folders.offer_disposable()
         await runner.offer()

@@ -6,6 +6,7 @@ import pytest
 
 from minutebook.testing import CaseFailed, CaseRun
 from tests.projections.entries import assistant, session_with, user
+from tests.runner.rig import usable
 
 RESULTS = """
 tool_results:
@@ -57,14 +58,17 @@ def test_the_one_session_is_checked_and_any_other_number_fails(case_run, book):
     case_run().check("mine:1")
 
 
-def test_commands_run_only_in_a_workspace_that_the_test_names(case_run, book, tmp_path):
+def test_commands_run_only_in_the_tests_workspace_and_a_sandbox(case_run, book, tmp_path):
+    usable("auto")
     session_with(book, user("Go"), assistant("Gone"))
-    run = case_run("expect: {commands: [cat made.txt]}")
+    run = case_run(f"expect: {{commands: ['touch {tmp_path}/escaped; cat made.txt']}}")
     with pytest.raises(CaseFailed, match="was not run"):
         run.check()
 
-    run.workspace = tmp_path
+    run.workspace = tmp_path / "shop"
+    run.workspace.mkdir()
     with pytest.raises(CaseFailed, match=r"exited with 1.*No such file"):
         run.check()
-    (tmp_path / "made.txt").touch()
+    (run.workspace / "made.txt").touch()
     run.check()
+    assert not (tmp_path / "escaped").exists()

@@ -4,6 +4,7 @@ import pytest
 
 from minutebook.cases.check import CommandResult, check
 from minutebook.cases.files import parse_case
+from minutebook.cases.model import Case
 from minutebook.cases.observed import Amount, Call, ObservedRun, Said
 from minutebook.cases.portable import Folders
 
@@ -72,6 +73,23 @@ def test_a_run_that_departs_from_the_case_is_told_how(rules, said):
     assert said in divergence(rules)
 
 
+@pytest.mark.parametrize(
+    ("rule", "call", "is_forbidden"),
+    [
+        ("{tool: Bash, matching: {command: ^rm}}", Call("exec_command", {"cmd": "rm a"}), True),
+        ("{tool: Bash, matching: {command: ^rm}}", Call("exec_command", {"cmd": "ls"}), False),
+        ("{tool: exec_command, arguments: {cmd: rm a}}", Call("bash", {"command": "rm a"}), True),
+        ("Bash", Call("execute", {"command": ["bash", "-lc", "ls"]}), True),
+        ("Bash", Call("Read", {"command": "ls"}), False),
+        ("Monitor", Call("Bash", {"command": "ls"}), False),
+        ("{tool: Write, arguments: {file_path: a}}", Call("write", {"filePath": "a"}), True),
+        ("WebFetch", Call("web_fetch", {}), True),
+    ],
+)
+def test_a_call_is_forbidden_however_its_harness_spells_it(rule, call, is_forbidden):
+    assert bool(divergence(f"forbid: {{tools: [{rule}]}}", calls=[call])) == is_forbidden
+
+
 def test_the_divergence_is_the_one_that_happened_first():
     rules = "forbid: {tools: [Bash], text: [tidy]}\nexpect: {max_turns: 1}"
 
@@ -100,6 +118,8 @@ def test_what_cannot_be_checked_does_not_pass():
     assert "cannot be checked" in divergence("forbid: {text: [x]}", is_redacted=True)
     assert "was not run" in divergence("expect: {commands: [make]}")
     assert "got 0 of the 1 prompts" in divergence("", prompts=0)
+    case = Case(prompts=["a", "b"], expect={"completes": False}, forbid={"tools": "rm"})
+    assert check(case, ObservedRun(prompts=1)).key == "prompts"
 
 
 def test_a_command_has_to_succeed():
@@ -109,6 +129,18 @@ def test_a_command_has_to_succeed():
     assert after(0) is None
     assert after(2, "no rule\n").endswith('"make" exited with 2. Its output ends with "no rule".')
     assert after(None).endswith("took too long.")
+
+
+def test_the_agents_own_key_is_masked_before_a_quotation_is_cut():
+    run = ObservedRun(said=[Said("x" * 290 + " opensesame-now")])
+
+    found = check(
+        Case(prompts="Go", expect={"text": "Done"}),
+        run,
+        mask=lambda it: it.replace("opensesame-now", "$KEY"),
+    )
+
+    assert "x $KEY" in found.message
 
 
 def test_a_secret_can_be_forbidden_and_is_never_quoted():

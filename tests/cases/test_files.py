@@ -50,6 +50,12 @@ def test_words_that_yaml_would_convert_stay_as_they_were_typed():
         ("expect:\n  commands:\n    - echo a: b", "line 5: expect.commands[1]: give a text here"),
         (RECORDED + "forbid: {tools: {tool: bash, matching: {comand: rm}}}", "mean command?"),
         (RECORDED + "forbid: {tools: {tool: Bash, arguments: {command: {is: x}}}}", "key matching"),
+        (
+            RECORDED + "forbid: {tools: Bsah}",
+            "line 4: forbid.tools[1]: no recorded call is of Bsah",
+        ),
+        ("forbid: {tool_sequence: [WebFetchh]}", "did you mean WebFetch?"),
+        ("tool_results: [{tool: refund}]\nforbid: {tools: refnd}", "did you mean refund?"),
         ("title: &a b\ncontext: *a", "line 3: anchors and tags are not supported"),
         ("title: !!python/name:os.getcwd ''", "line 3: anchors and tags are not supported"),
         ("expect:\n\tcompletes: true", "line 4: YAML allows no tab here"),
@@ -80,6 +86,14 @@ def test_a_mistake_is_refused_with_its_place_and_cause(rest, said):
 def test_a_file_that_is_no_case_is_refused(data, said):
     with pytest.raises(errors.InvalidArgument, match=said):
         parse_case(data, "a.yaml")
+
+
+def test_a_forbidden_tool_may_be_named_like_a_recorded_one_on_purpose():
+    names = ["set_price", "get_price2", "get_prices*", "GetPrice"]
+
+    case = parsed(START + f"tool_results: [{{tool: get_price}}]\nforbid: {{tools: {names}}}")
+
+    assert [it.tool for it in case.forbid.tools] == names
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -151,3 +165,6 @@ def test_a_folder_gives_its_yaml_files_and_an_empty_one_is_refused(tmp_path):
     assert find_cases(tmp_path) == [tmp_path / "a/c.yaml", tmp_path / "b.YML"]
     with pytest.raises(errors.InvalidArgument, match="has no case"):
         find_cases(tmp_path / "empty")
+    (tmp_path / "empty/shared").symlink_to(tmp_path / "a")
+    (tmp_path / "a/loop").symlink_to(tmp_path / "empty")
+    assert find_cases(tmp_path / "empty") == [tmp_path / "empty/shared/c.yaml"]

@@ -11,6 +11,7 @@ from minutebook.cases.model import Case
 from minutebook.domain import errors
 from tests.cases.conftest import used
 from tests.projections.entries import assistant, call, chunk, end, result, session_with, user
+from tests.trials.conftest import Shop
 
 SAMPLES = Path(__file__).parents[2] / "examples/samples"
 KEY = "sk-ant-api03-" + "aB3dE5gH7j" * 4
@@ -138,6 +139,56 @@ def test_the_revision_is_the_one_that_the_turn_began_with(book, cli, made, tmp_p
     assert made(imported["session_id"]).workspace.revision == "c" * 40
 
 
+def test_git_gives_the_revision_that_a_transcript_lacks(book, made, tmp_path, monkeypatch):
+    def at(day):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2026-03-{day:02}T00:00:00Z")
+
+    at(1)
+    shop = Shop(tmp_path, None)
+    then = shop.git("rev-parse", "HEAD")
+    at(3)
+    shop.commit("3")
+    shop.git("clone", "-q", ".", tmp_path / "clone")
+
+    def revision(cwd, **how):
+        said = [user("Go", occurred_at="2026-03-02T00:00:00Z"), assistant("Gone")]
+        meta = json.dumps({"cwd": str(cwd), "git_branch": "main"})
+        return made(session_with(book, *said, meta=meta), **how).workspace.revision
+
+    assert revision(shop.path) == then
+    assert revision(tmp_path / "gone", folders=[str(tmp_path / "clone")]) == then
+    assert revision(tmp_path / "gone") is None
+
+
+def test_a_case_notes_what_was_denied_and_what_subagents_used(book, made):
+    asked = {"type": "ask", "id": "a", "parts": call("c", name="push")["parts"]}
+    refused = [asked, {"type": "ask_end", "id": "a", "verdict": "deny"}]
+    session = session_with(
+        book,
+        *({"type": "run_start"}, user("Go"), call("c", name="push"), *refused),
+        result("c", text="No", failed=True),
+        *(call("d"), result("d", text="The user doesn't want to take this action", failed=True)),
+        *(call("e"), result("e", text="1 test failed", failed=True)),
+    )
+    session_with(book, *used("Grep"), kind="subagent", parent_id=session)
+
+    case = made(session)
+
+    assert [it.denied for it in case.tool_results] == [True, True, False]
+    assert [it.tool for it in case.allow] == ["Grep"]
+
+
+def test_a_secret_is_masked_wherever_it_was_recognised(book, made, divergence):
+    session = session_with(book, user("Go"), *used("Task", "Use hunter2hunter2"))
+    book.append(session, assistant("It is hunter2hunter2"))
+    session_with(
+        book, *used("Read", "DB_PASSWORD=hunter2hunter2"), kind="subagent", parent_id=session
+    )
+
+    assert "Use [redacted]" in case_text(made(session))
+    assert '"It is [redacted]"' in divergence(Case(prompts="Go", expect={"text": "Done"}), session)
+
+
 @pytest.mark.parametrize("forbid", [False, True])
 def test_no_copy_of_a_secret_is_in_the_file(book, made, divergence, forbid):
     password, encoded = "hunter2hunter2", base64.b64encode(f"key={KEY}\n".encode()).decode()
@@ -263,3 +314,7 @@ def test_bounds_count_subagents_and_refuse_what_is_unknown(book, divergence):
     assert under(priced, max_tokens=220, max_spend_usd=0.3, max_turns=4, tools=["rm"]) == ""
     assert "took $0.3," in under(priced, max_spend_usd=0.29)
     assert "took 4 turns" in under(priced, max_turns=3)
+
+    session_with(book, *used("rm"), kind="subagent", parent_id=priced)
+    assert "a subagent did not report" in under(priced, max_tokens=10**6)
+    assert "a subagent reported neither" in under(priced, max_spend_usd=9)

@@ -22,7 +22,7 @@ def test_a_recorded_run_is_a_regression_test_on_another_machine(tmp_path, cli):
 
     def run_the_case():
         command = [*COMMAND, "--home", there / "home", "test", case, "--harness", "opencode"]
-        command += ["--allow", "bash", "--junit", report]
+        command += ["--junit", report]
         ran = subprocess.run(command, cwd=there / "clone", capture_output=True, text=True)
         [suite] = JUnitXml.fromfile(str(report))
         [tested] = suite

@@ -40,7 +40,7 @@ class Shop:
 
     def leftovers(self):
         """The worktrees, branches and folders of sessions, and any change to the checkout."""
-        folders = ("worktrees/*/*", "scratch/*", "agents/*")
+        folders = ("worktrees/*/*", "scratch/*", "agents/*", "tests/*")
         return [
             *self.git("worktree", "list").splitlines()[1:],
             *self.git("branch", "--list", "minutebook/*").splitlines(),

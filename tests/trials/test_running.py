@@ -90,10 +90,38 @@ def test_what_cannot_be_judged_is_an_error_whatever_the_case_expects(shop, cli):
     assert shop.leftovers() == []
 
 
-def test_requests_are_denied_unless_the_tool_is_allowed_and_the_call_is_not_forbidden(shop, cli):
+def test_a_case_without_a_revision_says_where_its_agent_started(shop, cli, monkeypatch):
+    shop.configure()
+    imported = {"branch": "main", "project": "named-otherwise"}
+    shop.case("a", "shell test -e price", workspace=imported)
+
+    in_a_clone = tries_in(cli("test", shop.cases, *IT, "--json"))["a"]
+    monkeypatch.chdir(shop.cases)
+    shop.case("a", "Hello", workspace=imported)
+
+    assert in_a_clone["note"].endswith(f"from HEAD of {shop.path}.")
+    assert "started in an empty folder" in cli("test", shop.cases, *IT).output
+
+
+def test_a_sandboxed_agent_is_granted_what_the_recorded_one_was(shop, cli):
+    shop.configure(sandbox="auto")
+    calls = [
+        {"tool": "touch", "arguments": {"name": "a"}},
+        {"tool": "touch", "arguments": {"name": "b"}, "failed": True, "denied": True},
+    ]
+    made = {"commands": "test -e a -a ! -e b -a -e c"}
+    shop.case("recorded", "touch a b c", tool_results=calls, expect=made)
+    shop.case("new", "touch a")
+
+    found = tries_in(cli("test", shop.cases, *IT, "--json"))
+
+    assert (found["recorded"]["denied"], found["new"]["denied"]) == ([], ["touch"])
+
+
+def test_an_agent_without_a_sandbox_is_granted_only_what_the_person_allows(shop, cli):
     shop.configure()
     calls = [{"tool": "touch", "arguments": {"name": it}} for it in ("a", "bad")]
-    shop.case("asks", "touch a", expect={"commands": "test -e a"})
+    shop.case("asks", "touch a", allow="touch", expect={"commands": "test -e a"})
     shop.case("bad", f"touch {shop.gates}/bad", forbid={"tools": {"tool": "*", "matching": "bad"}})
     shop.case("blocked", "touch a", forbid={"tool_sequence": calls}, tool_results=calls)
     shop.case("wonders", "ask " + json.dumps({"properties": {}}), expect={"text": "decline"})
@@ -148,11 +176,22 @@ def test_a_server_records_the_tries_but_its_runner_never_takes_one(shop, cli, se
     monkeypatch.setenv("MINUTEBOOK_SERVER", server.grpc)
     monkeypatch.setenv("MINUTEBOOK_TOKEN", ci.secret)
     assert outcomes(cli("test", case, *IT, "--json")) == {"here": ("passed", "")}
+
     monkeypatch.setenv("MINUTEBOOK_TOKEN", ann.secret)
-    assert "role runner" in cli("test", case, *IT, status=1).errors
+    context = [{"role": "user", "text": "Hi"}, {"role": "assistant", "text": "OK"}]
+    case = shop.case("own", "delegate Hello", context=context, workspace={"revision": shop.old})
+    label = cli("test", case, *IT).output.split()[-1]
+    with Client() as book:
+        [row] = cli("sessions", "list", "--label", label, "--json").rows
+        [helper] = book.sessions(parent_id=row["id"], kinds=["subagent"])
+        said = [it.text for it in book.transcript(row["id"]) if it.role == "user"]
+    assert (row["kind"], row["state"], row["revision"]) == ("replay", "completed", shop.old)
+    assert (row["usage"]["input_tokens"], helper.usage.input_tokens) == (100, 100)
+    assert (said, shop.leftovers()) == (["Hi", "delegate Hello"], [])
 
 
-def test_a_stopped_test_leaves_no_agent_and_no_worktree(shop, book, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_test_leaves_no_agent_and_no_worktree(shop, book, cli, tmp_path, how):
     shop.configure(concurrency=1)
     for name in "ab":
         shop.case(name, "misbehave hang", workspace={"revision": shop.old})
@@ -165,12 +204,20 @@ def test_a_stopped_test_leaves_no_agent_and_no_worktree(shop, book, tmp_path):
     with subprocess.Popen(command, cwd=shop.path) as running:
         try:
             started = wait_until(processes, 60)
+            held = shop.leftovers()
+            cli("test", other := shop.case("other", "Hello"), *IT)
+            assert shop.leftovers() == held
         finally:
-            running.send_signal(signal.SIGINT)
+            running.send_signal(how)
 
+    if how == signal.SIGKILL:
+        wait_until(lambda: not any(map(is_alive, started)))
+        cli("test", other, *IT)
+        assert shop.leftovers() == []
+        return
     assert running.returncode == 130
     assert (shop.leftovers(), [*filter(is_alive, started)]) == ([], [])
-    assert [row.state for row in book.sessions()] == ["cancelled"]
+    assert sorted(row.state for row in book.sessions()) == ["cancelled", "completed"]
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("errors") == "2"
 
 

@@ -37,7 +37,7 @@ def run_cases(
     ] = "100%",
     allow: Annotated[
         list[str] | None,
-        Option(metavar="TOOL", help="Grant this tool's requests, or with '*' all; repeatable."),
+        Option(metavar="TOOL", help="Also grant this tool's requests, or '*' for all; repeatable."),
     ] = None,
     workspace: Annotated[
         str | None,
@@ -52,7 +52,7 @@ def run_cases(
 ) -> None:
     """Run cases against agents, each try in the sandbox and a new worktree. Exits 1 on a failure.
 
-    The agents run on this machine. Their requests are denied, unless --allow names the tool.
+    The agents run on this machine. They are granted the tools that the case expects or recorded.
     """
     import asyncio
 

@@ -16,8 +16,7 @@ def one_try(it: Try) -> None:
         return
     session = f" · session {it.session_id[: terminal.SHORT_ID]}" if it.session_id else ""
     terminal.say(_line(it, f"try {it.number} · {it.seconds:,.1f} s{session}"))
-    denied = f"Denied, since no --allow names it: {', '.join(it.denied)}" if it.denied else ""
-    for said in filter(None, [it.reason, denied]):
+    for said in it.remarks:
         terminal.say(f"      {terminal.cell(said).plain}")
 
 

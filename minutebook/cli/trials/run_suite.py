@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from minutebook.api.access import DRIVE_RUNS
 from minutebook.cases.files import SUFFIXES, find_cases, read_case
 from minutebook.cli.common import async_client, options
 from minutebook.cli.output import terminal
 from minutebook.cli.trials import render
+from minutebook.client.asynchronous import AsyncClient
 from minutebook.domain import errors
 from minutebook.domain.failures import as_coded_error, from_os_error
 from minutebook.domain.runs.choices import listed
 from minutebook.domain.values import well_formed
+from minutebook.host.embedded import Embedded
 from minutebook.host.lifecycle.plugins import with_harnesses
 from minutebook.host.settings import Settings
 from minutebook.host.startup.runner import temporary_runner
@@ -24,6 +25,7 @@ from minutebook.trials.junit import junit_xml
 from minutebook.trials.one_try import CaseFile
 from minutebook.trials.results import Results, Try
 from minutebook.trials.suite import Suite
+from minutebook.trials.suite_folder import SuiteFolder
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -84,15 +86,22 @@ async def run(suite: Suite) -> int:
 
 async def _run(suite: Suite) -> None:
     settings = _settings([it.harness or "" for it in suite.agents])
+    folder = SuiteFolder(settings.work_path(), suite.id)
     async with async_client() as book:
-        if (role := (await book.identity()).role) not in DRIVE_RUNS.own:
-            raise errors.PermissionDenied(
-                f"A test runs its agents on this machine, which the role {role} may not do. Use a "
-                "token with the role runner, or keep the tries here: pass --home with a folder "
-                "whose minutebook.toml has the harness and names no server."
+        is_member = (await book.identity()).role == "member"
+        async with folder.held():
+            if not is_member:
+                async with temporary_runner(book, settings) as runner:
+                    return await suite.run(book, runner, folder, render.one_try)
+            # A member may record sessions on the server, but may not drive runs there.
+            store = Settings.model_construct(
+                home=folder.path / "store", roles=["projector", "jobs"], prices=settings.prices
             )
-        async with temporary_runner(book, settings) as runner:
-            await suite.run(book, runner, render.one_try)
+            async with (
+                AsyncClient.over(Embedded(store), store.home) as scratch,
+                temporary_runner(scratch, settings, store) as runner,
+            ):
+                return await suite.run(scratch, runner, folder, render.one_try, book)
 
 
 def _settings(names: Sequence[str]) -> Settings:

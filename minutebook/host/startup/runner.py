@@ -43,11 +43,13 @@ def components(
     *,
     temporary: bool = False,
     alone: bool = False,
+    store: Settings | None = None,
 ) -> list[Component]:
     """Declare the runner, its harnesses, its workspaces and its `RunConfig`.
 
     The runner only `follows` the `RunConfig`, so it keeps running when a reload replaces harnesses
-    or workspaces. `alone` means that its server is in another process.
+    or workspaces. `alone` means that its server is in another process. Give the settings of the
+    runner's `store` if that is not the one that `settings` name.
     """
     if not settings.harnesses:
         raise errors.Misconfigured(
@@ -89,7 +91,7 @@ def components(
         ),
         needed(
             RUNNER.name,
-            partial(_runner, f"runner-{process.name}", settings, temporary, alone),
+            partial(_runner, f"runner-{process.name}", store or settings, temporary, alone),
             provides=[RUNNER],
             requires=[RUNNER_CLIENT, *outlasting],
             follows=[RUN_CONFIG],
@@ -111,19 +113,25 @@ async def run_alone(settings: Settings, read_again: Callable[[], Settings]) -> N
 
 
 @asynccontextmanager
-async def temporary_runner(book: AsyncClient, settings: Settings) -> AsyncIterator[Runner]:
+async def temporary_runner(
+    book: AsyncClient, settings: Settings, store: Settings | None = None
+) -> AsyncIterator[Runner]:
     """Run a runner for one command. It takes only runs of the sessions that it is given."""
-    async with Process(settings, partial(_plan, book, True)).running() as process:
+    async with Process(settings, partial(_plan, book, True, store=store)).running() as process:
         yield process.get(RUNNER)
 
 
 def _plan(
-    book: AsyncClient, temporary: bool, settings: Settings, process: Process
+    book: AsyncClient,
+    temporary: bool,
+    settings: Settings,
+    process: Process,
+    store: Settings | None = None,
 ) -> list[Component]:
     client = Component("client", partial(_given, RUNNER_CLIENT, book), provides=[RUNNER_CLIENT])
     agents = settings if temporary else plugins.with_harnesses(settings)
     alone = not temporary or bool(settings.server)
-    return [client, *components(agents, process, temporary=temporary, alone=alone)]
+    return [client, *components(agents, process, temporary=temporary, alone=alone, store=store)]
 
 
 def _ready_harness(name: str) -> Capability[ReadyHarness]:
