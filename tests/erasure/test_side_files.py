@@ -1,8 +1,11 @@
 """A long tool result is in a side file, which goes when its message does."""
 
+from contextlib import closing
+
 import pytest
 
 from minutebook import Client
+from tests.audit.conftest import Administrator
 from tests.importers import records as r
 from tests.importers.desk import Desk
 
@@ -87,6 +90,16 @@ def test_a_restore_removes_a_subagents_side_files_again(cli, backup, lose_the_st
     cli("audit", "verify")
 
 
+def test_the_upload_of_a_redacted_file_is_not_kept(book, tmp_path):
+    parent, child, _ = imported(book, tmp_path)
+    book.redact(child, first_result(book, child))
+
+    imported(book, tmp_path)
+
+    with closing(Administrator()) as admin:
+        assert admin.sql("SELECT blob_id FROM blob_chunks WHERE stream_id = ?", parent) == []
+
+
 def test_the_receipt_says_that_a_deleted_subagents_files_cannot_be_told(book, tmp_path):
     parent, child, _ = imported(book, tmp_path)
     book.delete_session(child)
@@ -105,3 +118,14 @@ def test_a_side_file_that_arrives_after_the_redaction_is_not_stored(book, tmp_pa
 
     assert desk.run(path)[-1].status == "skipped"
     assert kept(book, parent) == set()
+
+
+def test_redacting_a_file_spares_those_of_the_same_name_in_other_folders(book, tmp_path):
+    desk = Desk(book, tmp_path)
+    for name in ("one", "two"):
+        desk.write(f"marmot {name}".encode(), name=f"{r.SESSION}/tool-results/{name}/page-1.txt")
+    parent = desk.run(desk.write(result("own")))[0].session_id
+
+    book.redact(parent, next(it.version for it in book.sources(parent) if "one/" in it.name))
+
+    assert kept(book, parent) == {"two"}

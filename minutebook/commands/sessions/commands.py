@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache, reduce
+from itertools import chain
 from typing import Literal
 
 from minutebook.commands.counting.copy_links import link_copies
@@ -17,7 +18,7 @@ from minutebook.commands.sessions.append_lookups import gather
 from minutebook.domain import errors, limits
 from minutebook.domain.entries import Entry
 from minutebook.domain.events import Caller, Change, Claim
-from minutebook.domain.large_bodies import Blobs, detach, generous_size, may_need_blobs
+from minutebook.domain.large_bodies import Blobs, blobs_of, detach, generous_size, may_need_blobs
 from minutebook.domain.memory.reflection import TO_REFLECT, invites_reflection
 from minutebook.domain.messages import Blob
 from minutebook.domain.name_hasher import NameHasher
@@ -26,7 +27,7 @@ from minutebook.domain.privacy.retention import is_under_way
 from minutebook.domain.runs import rules as runs
 from minutebook.domain.runs.events import RunQueued
 from minutebook.domain.runs.pending_claims import claims_for
-from minutebook.domain.session import append_rules, collected, lifecycle, telemetry
+from minutebook.domain.session import append_rules, collected, lifecycle, side_files, telemetry
 from minutebook.domain.session import commands as c
 from minutebook.domain.session import events as e
 from minutebook.domain.session.briefing import needed_by
@@ -327,7 +328,13 @@ class SessionCommands:
         entries = adoption.verified(self._log, session, entries, naming)
         lookups = gather(self._log, session, entries, naming, fresh=fresh)
         lookups.now, lookups.approve_plans = self._log.now(), self._approve_plans
-        batch = append_rules.record(session, entries, naming, lookups)
+        try:
+            batch = append_rules.record(session, entries, naming, lookups)
+        except errors.InvalidArgument as error:
+            # Each import uploads a redacted side file again, so no sweep would ever delete it.
+            if error.details.get("reason") == side_files.REDACTED:
+                self._log.blobs.discard(self._log.key(session.id), chain(*map(blobs_of, entries)))
+            raise
         if blobs := {blob for change in batch.changes for blob in change.blobs}:
             store_blobs(self._log, session, blobs, bodies)
         if any(entry.source for entry in entries):

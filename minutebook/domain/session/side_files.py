@@ -16,6 +16,7 @@ REDACTED = "side_file_redacted"
 RESUMED_FOLDER = "tool-results/resumed"
 """Where `sessions resume` puts the side files of the history, below the new session's folder."""
 
+_RESULTS_FOLDER = "tool-results"
 _PREVIEW = re.compile(r"<persisted-output>\s*.{0,200}?saved to: (.+)")
 
 
@@ -35,7 +36,9 @@ def stem_for(result: ToolResultPart) -> str:
 
 
 def stem_of(file_name: str) -> str:
-    return PureWindowsPath(file_name).stem
+    """Outside the folder of results, files can share a stem, so the whole name is used."""
+    path = PureWindowsPath(file_name)
+    return path.stem if path.parent.name == _RESULTS_FOLDER else file_name
 
 
 def digest_of(stem: str, naming: NameHasher) -> str:
