@@ -12,13 +12,18 @@ from tests.interop.resuming_model import ASK, COMMAND, SIGNATURE, serving
 
 pytestmark = pytest.mark.interop
 
-# How each agent answers one prompt and exits, and how it goes on with its latest session.
+# How each agent answers one prompt and exits.
 OPTIONS = {
     "claude": "-p --model claude-sonnet-4-6 --tools=Bash --allowedTools=Bash",
     "codex": "exec --skip-git-repo-check",
     "pi": "-p --provider mock --model m",
 }
-CONTINUE = {"claude": "--continue", "codex": "resume --last", "pi": "--continue"}
+# How it answers the prompts $1 and $2 in one session. pi, which starts slowly, takes both.
+TWO_TURNS = {
+    "claude": 'claude "$1" && claude --continue "$2"',
+    "codex": 'codex "$1" && codex resume --last "$2"',
+    "pi": 'pi "$1" "$2"',
+}
 HARNESS = {"claude": "claude-code", "codex": "codex", "pi": "pi"}
 # Each of the others would reach beyond loopback.
 QUIET = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER")
@@ -54,15 +59,15 @@ class Machine:
         self._env |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "none"}
         self._env |= {"HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1", **dict.fromkeys(QUIET, "1")}
 
-    def ask(self, command, prompt, cwd=None):
+    def run(self, script, *prompts, cwd=None):
+        """A busy machine makes an agent slow to start, so only the test's own timeout applies."""
         ran = subprocess.run(
-            ["sh", "-c", f"{command} {shlex.quote(prompt)}"],
+            ["sh", "-c", script, "sh", *prompts],
             env=self._env,
             cwd=cwd or self.cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=60,
         )
         assert ran.returncode == 0, ran.stderr + ran.stdout
 
@@ -90,8 +95,7 @@ def texts(history):
 def test_an_agent_resumes_from_the_middle_of_its_session(agent, cli, book, tmp_path, monkeypatch):
     with serving() as (url, histories):
         first = Machine(tmp_path / "first", "shop", url, agent)
-        first.ask(agent, ASK)
-        first.ask(f"{agent} {CONTINUE[agent]}", "Now cancel it.")
+        first.run(TWO_TURNS[agent], ASK, "Now cancel it.")
         monkeypatch.setenv("HOME", str(first.home))
         cli("import")
         [parent] = book.sessions()
@@ -103,7 +107,7 @@ def test_an_agent_resumes_from_the_middle_of_its_session(agent, cli, book, tmp_p
         second = Machine(tmp_path / "second", folder, url, agent)
         monkeypatch.setenv("HOME", str(second.home))
         command = cli("sessions", "resume", f"{parent.id}@{middle}", "--cwd", second.cwd).output
-        second.ask(command.strip(), "Thank you.", cwd=tmp_path)
+        second.run(f'{command.strip()} "$1"', "Thank you.", cwd=tmp_path)
 
     assert blocks(histories[-1])[:-1] == recorded
     assert texts(histories[-1]) == [ASK, "Noted.", "Thank you."]
@@ -145,7 +149,7 @@ def test_an_agent_resumes_a_session_of_the_sdk(agent, cli, book, tmp_path, monke
         monkeypatch.setenv("HOME", str(machine.home))
         monkeypatch.chdir(machine.cwd)
         command = cli("sessions", "resume", session.id, "--harness", HARNESS[agent]).output
-        machine.ask(command.strip(), "Thank you.")
+        machine.run(f'{command.strip()} "$1"', "Thank you.")
 
     assert texts(histories[-1]) == [ASK, "Shipped.", "Thank you."]
     _, (_, called), (_, answered), _, _ = blocks(histories[-1])

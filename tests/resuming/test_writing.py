@@ -5,13 +5,13 @@ import os
 import re
 import shlex
 import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
 
 from minutebook import AsyncClient
 from minutebook.domain import errors
+from minutebook.domain.session import resumed_ids
 from minutebook.formats.resume.turns import REMOVED
 from tests.importers import records as r
 from tests.importers.desk import BUNDLED, ROOT
@@ -160,7 +160,7 @@ def test_the_file_is_private_and_where_the_agent_looks(
 def test_no_file_is_ever_overwritten(shop, monkeypatch):
     first, second = shop.resume("a4"), shop.resume("a4")
     written = first.path.read_bytes()
-    monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(first.harness_session_id))
+    monkeypatch.setattr(resumed_ids, "minted", lambda *_: first.harness_session_id)
 
     with pytest.raises(errors.InvalidArgument, match="File exists"):
         shop.resume()

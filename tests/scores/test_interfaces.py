@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from minutebook.domain.scores.stored_text import COMMON_CATEGORIES
 from minutebook.mcp import tool_sets
 from tests.http.web import Web, code
 from tests.importers.desk import BUNDLED
@@ -143,3 +144,8 @@ def test_parquet_has_the_scores_and_no_note(cli, book, session, tmp_path):
     ]
     assert [it["ends_score"] for it in rows] == [None, first, None, second]
     assert "walrus" not in str(rows)
+
+
+def test_the_manual_lists_the_categories_that_are_facts():
+    [row] = (it for it in MANUAL.splitlines() if it.startswith("| Category | These"))
+    assert {*re.findall(r"`(\w+)`", row), *"bcde"} == COMMON_CATEGORIES
