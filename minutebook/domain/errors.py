@@ -163,12 +163,13 @@ class AmbiguousId(MinutebookError):
 
 
 class ScoreNotFound(MinutebookError):
-    """The caller has no such score on the session. Nobody can withdraw someone else's."""
+    """The author has no such score on the session. By default, the author is the caller."""
 
     code = "score_not_found"
     template = (
-        "You have no such score on this session. Name the version too if the score is of one "
-        "event, and say that it is model-labelled if it is. Only its author can withdraw a score."
+        "The session has no such score by this author. Name the version too if the score is of one "
+        "event, and say that it is model-labelled if it is. To withdraw someone else's score, an "
+        "admin names its author."
     )
 
 
