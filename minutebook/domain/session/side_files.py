@@ -36,9 +36,10 @@ def stem_for(result: ToolResultPart) -> str:
 
 
 def stem_of(file_name: str) -> str:
-    """Outside the folder of results, files can share a stem, so the whole name is used."""
+    """Outside the folders of results, files can share a stem, so the whole name is used."""
     path = PureWindowsPath(file_name)
-    return path.stem if path.parent.name == _RESULTS_FOLDER else file_name
+    is_result = path.parent.name == _RESULTS_FOLDER or path.match(f"{RESUMED_FOLDER}/*/*")
+    return path.stem if is_result else file_name
 
 
 def digest_of(stem: str, naming: NameHasher) -> str:
