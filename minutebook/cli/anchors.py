@@ -48,9 +48,11 @@ def witnesses() -> None:
     else:
         lines.append(
             f"Send the origin and the key to {', '.join(to_tell) or 'each witness'}. The operator "
-            "of a litewitness runs these commands, or only the second if it knows the origin:"
+            "of a litewitness runs these commands, with the path of its database for DATABASE. "
+            "If it knows the origin, as after a key rotation, only the second is needed:"
         )
         lines += [f"  {command}" for command in commands]
+        lines.append("Then run this command again, which tries each witness at once.")
     if log.retired_keys:
         lines.append("Each witness should forget the retired keys, if it still has them:")
         lines += [

@@ -1,6 +1,7 @@
 """`minutebook audit bundle`, `verify-bundle` and `show-bundle`."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -262,6 +263,10 @@ def _row(done: "Checked") -> dict[str, object]:
     }
 
 
+def _in_utc(time: str) -> str:
+    return f"{datetime.fromisoformat(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _verdict(done: "Checked") -> list[str]:
     statement, own = done.statement, done.statement.streams[0]
     lines = [
@@ -279,11 +284,12 @@ def _verdict(done: "Checked") -> list[str]:
         )
     elif own.later_versions:
         lines.append(
-            f"The bundle stops early, as its exporter asked. At {done.stated_at} the session had "
-            f"{counted(own.later_versions, 'later version')}."
+            f"The bundle stops early, as its exporter asked. At {_in_utc(done.stated_at)} the "
+            f"session had {counted(own.later_versions, 'later version')}."
         )
     else:
-        lines.append(f"The log states that these were the last versions at {done.stated_at}.")
+        stated_at = _in_utc(done.stated_at)
+        lines.append(f"The log states that these were the last versions at {stated_at}.")
     lines += (f"The content of {stream_id} was erased." for stream_id in done.erased_streams)
     lines += _omissions(statement.reasons_left_out, statement.withheld, done.redacted)
     if done.attested_events:

@@ -11,10 +11,11 @@ from minutebook.domain import errors
 
 
 def check_new(target: Path) -> None:
-    if os.path.lexists(target) or not target.parent.is_dir():
+    if os.path.lexists(target):
+        raise errors.InvalidArgument(f"{target} already exists. Name a new file.")
+    if not target.parent.is_dir():
         raise errors.InvalidArgument(
-            f"{target} already exists, or its folder does not. "
-            "Name a new file in an existing folder."
+            f"{target.parent} is not a folder. Name a new file in an existing folder."
         )
 
 
