@@ -1,6 +1,5 @@
 """Sigstore's timestamp authority and MinIO. Import the fixtures into a test module to use them."""
 
-import fcntl
 import secrets
 import signal
 import tempfile
@@ -10,7 +9,7 @@ import httpx
 import pytest
 
 from infra.service import HOST, LocalService, free_port
-from tests.interop.peers import FOLDER
+from tests.interop.peers import PROGRAMS
 from tests.processes import wait_until
 from tests.services import unavailable
 
@@ -39,13 +38,12 @@ class TimestampServer(_Server):
     _READY = "Serving timestamp server at"
 
     def __init__(self):
-        super().__init__(FOLDER / "bin/timestamp-server")
+        super().__init__(PROGRAMS["timestamp-server"])
         self.url = f"{self.address}/api/v1/timestamp"
         self.roots = self.directory / "roots.pem"
 
     def _command(self):
-        offline = ["--timestamp-signer", "memory", "--disable-ntp-monitoring"]
-        return [self.program, "serve", *offline, "--host", HOST, "--port", str(self.port)]
+        return [self.program, str(self.port)]
 
     def _launch(self):
         super()._launch()
@@ -57,7 +55,7 @@ class Minio(_Server):
     _READY = "API: http"
 
     def __init__(self):
-        super().__init__(FOLDER / "minio/bin/minio")
+        super().__init__(PROGRAMS["minio"])
         self.user, self.password = "minutebook", secrets.token_hex(16)
         self.environment |= {"MINIO_ROOT_USER": self.user, "MINIO_ROOT_PASSWORD": self.password}
         self.environment |= {
@@ -104,12 +102,9 @@ class Bucket:
 @pytest.fixture
 def timestamp_server(monkeypatch):
     """A running authority, which the settings name."""
-    # The program always serves its metrics on port 2112, so only one can run on a machine.
-    with Path(tempfile.gettempdir(), "minutebook-timestamp-server.lock").open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        with TimestampServer() as server:
-            monkeypatch.setenv("MINUTEBOOK_TIMESTAMP_URL", server.url)
-            yield server
+    with TimestampServer() as server:
+        monkeypatch.setenv("MINUTEBOOK_TIMESTAMP_URL", server.url)
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ PROGRAMS = {
     "opentelemetry-js": FOLDER / "node_modules/@opentelemetry",
     "litewitness": FOLDER / "bin/litewitness",
     "witnessctl": FOLDER / "bin/witnessctl",
-    "timestamp-server": FOLDER / "bin/timestamp-server",
+    "timestamp-server": FOLDER / "bin/loopback-timestamp-server",
     "minio": FOLDER / "minio/bin/minio",
     "go": Path(shutil.which("go") or FOLDER / "go/bin/go"),
     **{it: Path(shutil.which(it) or FOLDER / "openssh/bin" / it) for it in _OPENSSH},
@@ -40,8 +40,8 @@ _FROM_CONDA_FORGE = {
 _FROM_GO = {
     "litewitness": "filippo.io/torchwood/cmd/litewitness@v0.6.1",
     "witnessctl": "filippo.io/torchwood/cmd/witnessctl@v0.6.1",
-    "timestamp-server": "github.com/sigstore/timestamp-authority/v2/cmd/timestamp-server@v2.1.3",
 }
+_TIMESTAMP_AUTHORITY = "github.com/sigstore/timestamp-authority/v2@v2.1.3"
 # Each of these would reach beyond loopback, or read the user's own files.
 _OPENCODE_WITHOUT = (
     "AUTOUPDATE",
@@ -112,6 +112,11 @@ def install_servers():
     for name, package in _FROM_GO.items():
         if not PROGRAMS[name].exists():
             run(PROGRAMS["go"], "install", package, env=os.environ | {"GOBIN": str(FOLDER / "bin")})
+    if not (built := PROGRAMS["timestamp-server"]).exists():
+        # Building inside Sigstore's module gives our few lines the dependencies that it has pinned.
+        download = [PROGRAMS["go"], "mod", "download", "-json", _TIMESTAMP_AUTHORITY]
+        module = json.loads(subprocess.check_output(download))["Dir"]
+        run(PROGRAMS["go"], "build", "-C", module, "-o", built, HERE / "timestamp_server/main.go")
 
 
 def install():
