@@ -154,7 +154,7 @@ def verify(
     caveats = [] if files or locked else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
     if witnessed:
         caveats = witnessed.caveats
-    if signed_by_log and not (context.params["keys"] or trust.policy.logs or locked_key):
+    if signed_by_log and not (context.params["keys"] or trust.policy.logs):
         caveats.append(_SERVERS_KEY)
     if check.last_erasure > signed:
         caveats.append(f"No checkpoint covers the erasure at position {check.last_erasure:,} yet.")

@@ -16,16 +16,19 @@ _POLL_SECONDS = 0.02
 _SILENT_SECONDS = 60
 
 
-async def wait_for_anchors(database: Database, retried: Collection[str] = ()) -> None:
+async def wait_for_anchors(
+    database: Database, retried: Collection[str] = (), *, patient: bool
+) -> None:
     """Waits until each anchor has been sent the newest checkpoint, by whichever process.
 
     `retried` names anchors that are being tried again now, so their earlier failures do not count.
-    An anchor that takes too long is marked as silent, and nobody waits for it again for a while.
+    An anchor that takes too long is marked as silent. Only a `patient` caller waits for it again,
+    and only if nothing has tried it for a while: without a server, that is how it is found again.
     """
     began, deadline = system_micros(), time.monotonic() + limits.ANCHOR_WAIT_SECONDS.value
 
     def is_awaited(row: AnchorRow, note: str) -> bool:
-        if row.silent and row.seconds_since_tried < _SILENT_SECONDS:
+        if row.silent and not (patient and row.seconds_since_tried >= _SILENT_SECONDS):
             return False
         is_old = (
             row.kind == "witness" and row.seconds_since_tried > limits.COSIGNATURE_SECONDS.value

@@ -42,7 +42,7 @@ class Proofs:
 
     async def prove(self, stream_id: str, version: int) -> tuple[p.ProvenEvent, p.SignedCheckpoint]:
         row = await to_thread(self.row, stream_id, version)
-        signed = await self.covering(row.id)
+        signed = await self.covering(row.id, patient=False)
         return await to_thread(proven, Tree(self._log.database), row, signed.size), signed
 
     async def verify(self, query: p.VerifyLog) -> p.VerifiedLog:
@@ -81,7 +81,7 @@ class Proofs:
         if refusal := await to_thread(self.refusal):
             if not self._retries_refusal:
                 raise refusal
-            await self.newest()
+            await self.newest(patient=False)
 
     def row(self, stream_id: str, version: int) -> Row:
         if rows := self._log.rows.of_stream(stream_id, gt=version - 1, lte=version):
@@ -97,31 +97,34 @@ class Proofs:
             raise errors.InvalidArgument(
                 f"tree_size: must be at least {at_least}.", field="tree_size"
             )
-        signed = await self.covering(size or at_least)
+        signed = await self.covering(size or at_least, patient=False)
         return size or signed.size, signed if size in (None, signed.size) else None
 
-    async def covering(self, wanted: int, needed: int | None = None) -> p.SignedCheckpoint:
+    async def covering(
+        self, wanted: int, needed: int | None = None, *, patient: bool = True
+    ) -> p.SignedCheckpoint:
         """The latest checkpoint, newly signed if the stored one does not reach position `wanted`.
 
         Raises `NotSignedYet` if it still falls short of `needed`, which defaults to `wanted`.
+        Unless `patient`, it never waits for an anchor that is known not to answer in time.
         """
         await self._require_no_refusal()
         signed = await to_thread(self.stored)
         if signed is None or signed.size < wanted:
-            signed = (await self.newest()).changed({"rehashed": []})
+            signed = (await self.newest(patient=patient)).changed({"rehashed": []})
         elif signed.missing_anchors:
-            await wait_for_anchors(self._log.database)
+            await wait_for_anchors(self._log.database, patient=patient)
             signed = await to_thread(self.stored) or signed
         if signed.size < (needed or wanted):
             raise errors.NotSignedYet(position=needed or wanted)
         return signed
 
-    async def newest(self) -> p.SignedCheckpoint:
+    async def newest(self, *, patient: bool = True) -> p.SignedCheckpoint:
         async with self._signing:
             rehashed = await to_thread(self._sign)
             # Keep the lock, or the anchors could skip this checkpoint for the next caller's.
             retried = await self._wake_anchors() if self._wake_anchors else []
-            await wait_for_anchors(self._log.database, retried)
+            await wait_for_anchors(self._log.database, retried, patient=patient)
             signed = await to_thread(self.stored)
         if signed:
             return signed.changed({"rehashed": rehashed})

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from asyncio import to_thread
 from collections.abc import Sequence
 from contextlib import suppress
@@ -74,14 +75,15 @@ class Anchoring:
         return (row, signer.note, checkpoint) if is_current else None
 
     async def _send(self, anchor: Anchor, row: AnchorRow, note: str, signed: Checkpoint) -> None:
+        began = time.monotonic()
         try:
             async with asyncio.timeout(limits.ANCHOR_SECONDS.value):
                 receipt = await anchor.send(note, signed)
         except Exception as error:
             await to_thread(self._failed, row, note, error)
         else:
-            of = anchor.name, anchor.kind
-            await to_thread(anchors.record_receipt, self._database, *of, note, signed.size, receipt)
+            answer = note, signed.size, receipt, time.monotonic() - began
+            await to_thread(anchors.record_receipt, self._database, row, *answer)
 
     def _failed(self, row: AnchorRow, note: str, error: Exception) -> None:
         state: AnchorState = "refused" if isinstance(error, AnchorRefused) else "away"

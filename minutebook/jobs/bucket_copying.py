@@ -11,19 +11,22 @@ from contextlib import suppress
 from minutebook.api.anchors import AnchorKind
 from minutebook.connections.anchors import AnchorAway, AnchorRefused
 from minutebook.domain import errors
+from minutebook.jobs.signing_keys import CurrentKey
 from minutebook.store.database import Database, schema
+from minutebook.store.keys.signing_file import SigningKeyFile
 from minutebook.store.locked_storage.bucket import Bucket
 from minutebook.store.locked_storage.comparison import Comparison
 from minutebook.store.locked_storage.contents import (
     LEDGER_ENTRY,
     Contents,
+    entry_text,
     note_name,
     timestamp_name,
 )
 from minutebook.store.proofs import anchors, checkpoints, timestamps
 from minutebook.store.proofs.checkpoints import KEY_FILE, Folder
 from minutebook.store.recovery import ledger
-from minutebook.wire.notes import Checkpoint
+from minutebook.wire.notes import Checkpoint, SigningKey, handovers_in
 
 _RECEIPTS_SECONDS, _POLL_SECONDS = 0.5, 0.02
 
@@ -39,12 +42,14 @@ class BucketAnchor:
         lock_days: int,
         database: Database,
         folder: Folder,
+        key_file: SigningKeyFile,
     ) -> None:
         self.name = url
         self._connect = connect
         self._lock_days = lock_days
         self._database = database
         self._folder = folder
+        self._key_file = key_file
         self._copying = threading.Lock()
         self._bucket: Bucket | None = None
         self._written: set[str] = set()
@@ -82,12 +87,14 @@ class BucketAnchor:
         def write(name: str, data: bytes) -> None:
             bucket.write(name, data, self._lock_days)
 
+        key = self._key()
         for name in self._new_entries():
-            if ledger.parsed(name, data := (self._folder.path / name).read_bytes()):
-                write(name, data)
+            entry = (self._folder.path / name).with_suffix(".json").read_bytes().strip()
+            if ledger.parsed(name, entry):
+                write(name, entry + b"\n" + key.sign(entry_text(name, entry, key.first)).encode())
                 self._written.add(name)
-        if KEY_FILE not in self._written and (signer := checkpoints.posted(self._database)):
-            write(KEY_FILE, f"{signer.public_key}\n".encode())
+        if KEY_FILE not in self._written:
+            write(KEY_FILE, f"{key.first}\n".encode())
             self._written.add(KEY_FILE)
         self._wait_for_receipts(note)
         note = anchors.cosigned(self._database, note, checkpoint.size)
@@ -123,16 +130,25 @@ class BucketAnchor:
         if contents.public_key:
             self._written.add(KEY_FILE)
             self._timestamped = size - 1
-        copied = {it.checkpoint for it in contents.timestamps}
-        for stamped, _ in timestamps.after(database, self._timestamped):
-            if stamped not in copied or stamped.size > checkpoint.size:
-                break
-            self._timestamped = stamped.size
+        copied = (it.checkpoint.size for it in contents.timestamps)
+        self._timestamped = max(
+            [self._timestamped, *(it for it in copied if it <= checkpoint.size)]
+        )
         return contents.bucket
+
+    def _key(self) -> CurrentKey:
+        """The key that signed the newest checkpoint."""
+        if signer := checkpoints.posted(self._database):
+            wanted = signer.keys[0]
+            for seed in self._key_file.read().seeds:
+                if (key := SigningKey(wanted.name, seed)).public == wanted:
+                    return CurrentKey(key, handovers_in(signer.note or ""))
+        raise errors.SigningKeyUnavailable(problem="is not the one that signed the last checkpoint")
 
     def _new_entries(self) -> list[str]:
         with suppress(FileNotFoundError):
-            names = {f"ledger/{name}" for name in os.listdir(self._folder.path / "ledger")}
+            files = os.listdir(self._folder.path / "ledger")
+            names = {f"ledger/{file.removesuffix('.json')}.entry" for file in files}
             return sorted(filter(LEDGER_ENTRY.fullmatch, names - self._written))
         return []
 

@@ -139,17 +139,27 @@ class Trust:
         A witness starts each origin from nothing. If any origin were accepted, an operator could
         rewrite the log, call that a restore, and have the result cosigned.
         """
-        if self.policy.needs_witnesses and origin not in {key.name for key in self.log_keys}:
+        if self.policy.needs_witnesses and not self.accepts(origin):
             why = "which none of your keys is named after, so no cosignature of it counts"
-            own = [it for it in self.log_keys if origin.startswith(it.for_every_epoch().name)]
-            if own and follows_a_restore(origin):
+            if follows_a_restore(origin) and (advice := self.how_to_accept(origin)):
                 why = (
                     "which began with a restore or a recovery. Witnesses do not compare a new "
-                    "origin with the old one, so the log may have been rewritten. Once the "
-                    f"operator has accounted for it, accept it with --key {own[0].named(origin)}"
-                    " besides your other options"
+                    f"origin with the old one, so the log may have been rewritten. {advice}"
                 )
             raise CheckpointUntrusted(problem=f"has the origin {origin}, {why}")
+
+    def accepts(self, origin: str) -> bool:
+        return any(key.name == origin for key in self.log_keys)
+
+    def how_to_accept(self, origin: str) -> str:
+        """A sentence without its full stop, or "" if no key is of that origin's log."""
+        for key in self.log_keys:
+            if origin.startswith(key.for_every_epoch().name):
+                return (
+                    "Once the operator has accounted for it, accept it with "
+                    f"--key {PublicKey(origin, key.raw)} besides your other options"
+                )
+        return ""
 
 
 def _spanning(one: range, other: range) -> range:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from minutebook import Client
 from tests.anchors.witnesses import witnesses as witnesses
 from tests.api.calls import user
+from tests.audit.conftest import Administrator
 from tests.http.web import Web
 from tests.processes import wait_until
 from tools.fixtures.rig import copy_the_log
@@ -115,6 +117,30 @@ def test_a_witness_that_hangs_is_waited_for_once_and_catches_up_later(cli, log, 
         wait_until(lambda: not book.checkpoint().missing_anchors)
 
 
+def test_an_erasure_never_waits_for_a_witness_that_is_known_to_hang(log, lower, monkeypatch):
+    monkeypatch.delenv("MINUTEBOOK_WRITE_ONLY")  # An erasure is confirmed by the read models.
+    log.grow(1)
+    log.witnesses[2].awake.clear()
+    with closing(Administrator()) as admin:
+        admin.sql("UPDATE anchors SET state = 'away', silent = 1, tried_at = 1 WHERE name = 'w3'")
+    lower(ANCHOR_WAIT_SECONDS=600, ANCHOR_SECONDS=600)
+
+    with Client() as book:
+        assert book.erase_session(log.session).checkpoint.missing_anchors == ["w3"]
+
+
+def test_a_witness_that_answers_too_late_is_not_waited_for_each_time(log, lower):
+    lower(ANCHOR_WAIT_SECONDS=0)
+    with Client() as book:
+        book.checkpoint()
+        wait_until(lambda: {it.state for it in book.anchors().anchors} == {"ok"})
+        log.witnesses[2].awake.clear()
+        lower(ANCHOR_WAIT_SECONDS=600, ANCHOR_SECONDS=600)
+        book.append(log.session, [user("Hello")])
+
+        assert "w3" in book.checkpoint().missing_anchors
+
+
 def test_the_auditor_needs_an_answer_from_a_quorum(log):
     log.grow(1)
     log.witnesses[0].reply = 503, ""
@@ -189,6 +215,38 @@ def test_a_recovery_sets_a_cosigned_checkpoint_aside_and_signing_goes_on(cli, lo
     new_key = log.tell()
     assert log.grow(1).missing_anchors == []
     assert log.verify("--key", new_key).rows[0]["newest"]
+
+
+def test_a_recovered_log_verifies_although_it_kept_a_cosignature_of_what_it_lost(cli, log):
+    kept, lost = log.grow(1).size, log.grow(4).size
+    with closing(Administrator()) as admin:
+        admin.sql("DELETE FROM contents WHERE position > ?", kept)
+        admin.sql("DELETE FROM events WHERE position > ?", kept)
+    cli("store", "recover", "--yes")
+    new_key = log.tell()
+    log.grow(1)
+
+    caveats = " ".join(log.verify("--key", new_key).rows[0]["caveats"])
+
+    assert f"dropped positions {kept + 1} to {lost}, which w1 had cosigned" in caveats
+    assert "could have rewritten" not in caveats
+
+
+def test_a_log_cannot_go_back_to_before_a_restore_that_the_auditor_accepted(cli, log, tmp_path):
+    log.grow(1)
+    roll_back = log.copy()
+    cli("store", "backup", tmp_path / "backup")
+    log.restore(tmp_path / "backup")
+    new_key = log.tell()
+    epoch = log.grow(5).origin[-32:]
+    log.verify("--key", new_key)
+
+    roll_back()
+
+    assert "lacks the restore that you accepted" in log.verify("--key", new_key, status=1).errors
+    with closing(Administrator()) as admin:
+        admin.sql("INSERT INTO epochs VALUES (0, ?)", epoch)
+    assert "lacks the restore that you accepted" in log.verify("--key", new_key, status=1).errors
 
 
 def test_in_a_cluster_a_gateway_with_no_settings_serves_cosignatures_and_alarms(

@@ -15,6 +15,9 @@ from pathlib import Path
 import pytest
 
 from minutebook import Client
+from minutebook.store.proofs.checkpoints import read_policy
+from minutebook.wire.notes import PublicKey
+from minutebook.wire.trust import Trust
 from tests.anchors.witnesses import write_policy
 from tests.api.calls import user
 from tests.audit.conftest import Administrator
@@ -77,6 +80,10 @@ class Scene:
     def verify_bundle(self, name, status=0):
         trusting = ["--key", self.key, "--policy", "policy"]
         return self.cli("audit", "verify-bundle", name, *trusting, "--json", status=status).rows[0]
+
+    def newest_in_bucket(self):
+        key = max(it for it in self.bucket.keys() if it.endswith(".checkpoint"))  # noqa: SIM118
+        return self.bucket.s3.get_object(Bucket=self.bucket.name, Key=key)["Body"].read().decode()
 
     def hide_from_the_bucket(self):
         """The operator removes what they can, and writes no more to it."""
@@ -153,6 +160,25 @@ def test_a_cut_log_is_caught_although_its_last_checkpoint_is_cosigned(cli, scene
     assert "this log was cut" in cli("doctor", status=1).output
 
 
+def test_a_cut_that_is_recorded_as_a_restore_fails_until_the_auditor_accepts_it(cli, scene):
+    scene.go_back()
+    cli("store", "backup", "backup")
+    for file in scene.home.glob("log.db*"):
+        file.unlink()
+    cli("store", "restore", "backup")
+    assert "no checkpoint since" in scene.verify(*scene.by_bucket, status=1)["problem"]
+    new_key = scene.tell_witnesses()
+    scene.record("Nothing happened.")
+
+    assert "may have been rewritten" in scene.verify(*scene.by_witnesses, status=1)["problem"]
+    refused = scene.verify(*scene.by_bucket, status=1)
+    assert failure(refused) == ("verification_failed", 9, 13)
+    assert f"accept it with --key {new_key} " in refused["problem"]
+    accepted = scene.verify(*scene.by_bucket, "--policy", "policy", "--key", new_key)
+    assert accepted["bucket"]["given_up"] == {"first": 9, "last": 13}
+    assert "dropped positions 9 to 13, which w1 had cosigned" in " ".join(accepted["caveats"])
+
+
 def test_of_two_auditors_who_are_shown_different_logs_the_second_finds_out(cli, scene):
     cli("audit", "bundle", scene.session, "-o", "first")
     assert scene.verify_bundle("first")["witnesses"] == ["w1", "w2"]
@@ -209,5 +235,12 @@ def test_witnesses_go_on_from_the_same_tree_once_they_are_told_a_new_key(cli, sc
         witness.tell(told["commands"][1:])
     signed = scene.record("Signed by the second key.")
 
-    row = scene.verify(*scene.by_witnesses)
+    row = scene.verify("--policy", "policy", *scene.by_bucket)
     assert (row["witnessed"], row["newest"], signed.missing_anchors) == (signed.size, True, [])
+    assert row["bucket"]["size"] == signed.size
+
+    # The bucket's copy carries the cosignatures and the handover, so it verifies on its own.
+    with Client() as book:
+        wait_until(lambda: book.checkpoint() and scene.newest_in_bucket().count("— witness") == 2)
+    trust = Trust([PublicKey.parse(scene.key)], read_policy(Path("policy")))
+    assert trust.check(scene.newest_in_bucket()).checkpoint.size == signed.size

@@ -2,15 +2,20 @@
 
 # ruff: noqa: F811, SIM118
 
+import json
+import os
 import shutil
 import socket
 from base64 import b64decode
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from unittest.mock import patch
 
 import pytest
 
 from minutebook import Client
+from minutebook.wire.notes import SigningKey
 from tests.anchors.authority import openssl
 from tests.anchors.test_timestamps import run_manual
 from tests.api.calls import user
@@ -29,7 +34,9 @@ def _no_read_models(monkeypatch):
 
 def anchored(*messages, erase=None):
     """Records a session, perhaps erases another, and has a checkpoint written to the bucket."""
-    with Client() as book:
+    # An erasure waits for the read models to confirm it.
+    with_models = {"MINUTEBOOK_WRITE_ONLY": "false"} if erase else {}
+    with patch.dict(os.environ, with_models), Client() as book:
         session = book.create_session("Refund").id
         book.append(session, [user(text) for text in messages])
         if erase:
@@ -49,6 +56,15 @@ def lose_the_machine(home):
     shutil.rmtree(home / "checkpoints")
     for file in home.glob("log.db*"):
         file.unlink()
+
+
+def given_up(cli):
+    """The positions that `verify` fails on, and still names once the restore is accepted."""
+    [refused] = cli("--json", "audit", "verify", status=1).rows
+    key = refused["problem"].partition("accept it with --key ")[2].split()[0]
+    [row] = cli("--json", "audit", "verify", "--key", key).rows
+    assert row["bucket"]["given_up"] == {"first": refused["first"], "last": refused["last"]}
+    return refused["first"], refused["last"], row
 
 
 def is_erased(session):
@@ -143,10 +159,11 @@ def test_a_lost_machine_is_restored_from_the_bucket_alone(
 ):
     secret, kept = anchored("Secret")
     cli("store", "backup", backup := f"{bucket.url}/backups/mon day+1")
+    cli("audit", "rotate-key", "--yes")
     _, lost = anchored("Later", erase=secret)
     bucket.cover_everything()
     for key in (
-        f"ledger/{9:019}-{9:019}.json",
+        f"ledger/{9:019}-{9:019}.entry",
         f"checkpoints/{kept.origin}/{'0' * 15}2-{'0' * 64}.1.checkpoint",
     ):
         bucket.s3.put_object(Bucket=bucket.name, Key=f"log/{key}", Body=b"\xff stray")
@@ -156,14 +173,58 @@ def test_a_lost_machine_is_restored_from_the_bucket_alone(
     assert "does not exist" in cli("store", "restore", f"{backup}0", status=1).errors
     [restored] = cli("--json", "store", "restore", backup).rows
 
-    assert (restored["last_signed"], restored["reapplied"]) == (lost.size, 1)
+    assert (restored["last_signed"], restored["reapplied"]) == (lost.size, 2)
     assert is_erased(secret)
     _, after = anchored("After")
-    [row] = cli("--json", "audit", "verify", "--key", kept.public_key).rows
-    assert row["bucket"]["given_up"] == {"first": kept.size + 1, "last": lost.size}
-    assert row["bucket"]["size"] == after.size
+    first, last, row = given_up(cli)
+    assert (first, last, row["bucket"]["size"]) == (kept.size + 1, lost.size, after.size)
     assert "did not sign: 1" in " ".join(row["caveats"])
     assert "exists already" in cli("store", "backup", backup, status=1).errors
+
+
+def test_a_restore_repeats_no_erasure_that_the_logs_key_did_not_sign(bucket, cli, home, tmp_path):
+    kept, _ = anchored("Keep this")
+    secret, _ = anchored("Secret")
+    cli("store", "backup", tmp_path / "backup")
+    anchored("Later", erase=secret)
+    for key in bucket.keys("ledger/"):
+        data = bucket.s3.get_object(Bucket=bucket.name, Key=key)["Body"].read()
+        if json.loads(data.split(b"\n")[0])["type"] == "session.key_destroyed":
+            forged = data.replace(secret.encode(), kept.encode())
+            name = f"{key.rpartition('-')[0]}-{99:019}.entry"
+            bucket.s3.put_object(Bucket=bucket.name, Key=name, Body=forged)
+    assert kept.encode() in forged
+    cli("audit", "verify")
+    lose_the_machine(home)
+
+    cli("store", "restore", tmp_path / "backup")
+
+    assert (is_erased(secret), is_erased(kept)) == (True, False)
+
+
+def test_a_new_public_key_does_not_hide_the_checkpoints_that_are_still_locked(bucket, cli, home):
+    with Client() as book:
+        book.create_session("Refund")
+    with pytest.MonkeyPatch.context() as without:
+        without.delenv("MINUTEBOOK_CHECKPOINT_BUCKET")
+        key = cli("audit", "key").output
+    # Of all objects, this one's lock ends first. Here it never has one.
+    place = {"Bucket": bucket.name, "Key": "log/public.key"}
+    version = bucket.s3.put_object(**place, Body=key.encode())["VersionId"]
+    _, signed = anchored("Hello")
+    bucket.s3.delete_object(**place, VersionId=version)
+    with closing(Administrator()) as admin:
+        admin.change("events", "envelope", 2, another_actor)
+        admin.recompute_everything()
+    shutil.rmtree(home / "checkpoints")
+    (home / "signing.key").write_text("11" * 32)
+    other = SigningKey(signed.origin, b"\x11" * 32).public
+    bucket.s3.put_object(**place, Body=str(other).encode())
+    anchored("Business as usual")
+
+    [row] = cli("--json", "audit", "verify", status=1).rows
+
+    assert "covers other events" in row["problem"]
 
 
 def test_a_rewritten_backup_is_not_restored(bucket, cli, home, tmp_path):
@@ -195,7 +256,7 @@ def test_recover_finds_a_loss_that_the_folder_shares(bucket, cli, home, tmp_path
     assert is_erased(secret)
     assert state().state == "ok"
     assert "No event" in cli("store", "recover").output
-    assert cli("--json", "audit", "verify").rows[0]["bucket"]["given_up"]["last"] == lost.size
+    assert given_up(cli)[1] == lost.size
 
 
 def test_recover_needs_no_folder_and_a_second_cut_is_not_excused(on_postgres, bucket, cli, home):
@@ -211,7 +272,8 @@ def test_recover_needs_no_folder_and_a_second_cut_is_not_excused(on_postgres, bu
     [done] = cli("--json", "store", "recover", "--yes").rows
 
     assert done["last_lost"] == lost
-    assert cli("--json", "audit", "verify").rows[0]["bucket"]["given_up"]["last"] == lost
+    assert state().state == "ok"
+    assert given_up(cli)[1] == lost
     lost = cut_the_last_event()
     assert cli("--json", "audit", "verify", status=1).rows[0]["last"] == lost
 
@@ -236,6 +298,15 @@ def test_a_server_copies_the_ledger_between_checkpoints(bucket, servers, cli, ho
         admin.change("events", "envelope", signed.size + 1, another_actor)
         admin.recompute_leaves()
     shutil.rmtree(home / "checkpoints")
+    assert "the ledger in" in cli("audit", "verify", status=1).errors
+
+    # A row that says that the loss was dealt with is not in the tree, so it excuses nothing.
+    with closing(Administrator()) as admin:
+        for key in bucket.keys("ledger/"):
+            entry = bucket.s3.get_object(Bucket=bucket.name, Key=key)["Body"].read().split(b"\n")[0]
+            columns = "kind, digest, position, recorded_at, body, settled"
+            sql = f"INSERT INTO lost_events ({columns}) VALUES ('ledger', ?, 1, 1, ?, 1)"
+            admin.sql(sql, sha256(entry).digest(), entry)
     assert "the ledger in" in cli("audit", "verify", status=1).errors
 
 

@@ -6,7 +6,7 @@ from minutebook.connections.anchors import Anchor
 from minutebook.domain import errors
 from minutebook.domain.failures import from_os_error
 from minutebook.host.settings import Settings
-from minutebook.host.startup.signing import checkpoint_folder
+from minutebook.host.startup.signing import checkpoint_folder, signing_key_file
 from minutebook.store.database import Database
 from minutebook.store.proofs.checkpoints import read_policy
 from minutebook.wire.witness_policy import Witness
@@ -46,7 +46,8 @@ def _bucket(settings: Settings, database: Database) -> Anchor:
 
     url, days = settings.checkpoint_bucket, settings.checkpoint_lock_days
     connect = partial(bucket_at, settings, Address.parse(url))
-    return BucketAnchor(url, connect, days, database, checkpoint_folder(settings))
+    folder, key_file = checkpoint_folder(settings), signing_key_file(settings)
+    return BucketAnchor(url, connect, days, database, folder, key_file)
 
 
 def _witnesses(settings: Settings) -> list[Witness]:

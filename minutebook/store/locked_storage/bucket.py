@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,23 +85,23 @@ class Bucket:
         default = lock.get("Rule", {}).get("DefaultRetention", {})
         return int(default.get("Days") or 366 * default.get("Years", 0))
 
-    def listed(self, start: str, after: str = "") -> dict[str, Stored]:
+    def listed(self, start: str, after: str = "") -> Iterator[Stored]:
         """The objects whose names begin with `start`, including those under a delete marker.
 
         With `after`, it skips the names that sort before `start + after`.
         """
-        found, pages = {}, self._s3.get_paginator("list_object_versions")
+        paginator = self._s3.get_paginator("list_object_versions")
         marker = {"KeyMarker": self._prefix + start + after} if after else {}
         with self._explained():
-            for page in pages.paginate(Bucket=self._name, Prefix=self._prefix + start, **marker):
-                # S3 lists a name's versions from newest to oldest, so the oldest stays in `found`.
-                for it in page.get("Versions", ()):
-                    name = it["Key"].removeprefix(self._prefix)
-                    found[name] = Stored(name, it["VersionId"], it["LastModified"])
-        return found
+            pages = paginator.paginate(Bucket=self._name, Prefix=self._prefix + start, **marker)
+            versions = (it for page in pages for it in page.get("Versions", ()))
+            # S3 lists a name's versions together, from newest to oldest.
+            for key, (*_, oldest) in groupby(versions, lambda it: it["Key"]):
+                name = key.removeprefix(self._prefix)
+                yield Stored(name, oldest["VersionId"], oldest["LastModified"])
 
     def find(self, name: str) -> Stored | None:
-        return self.listed(name).get(name)
+        return next((it for it in self.listed(name) if it.name == name), None)
 
     def read(self, stored: Stored, at_most: int) -> bytes:
         with self._explained(), self._s3.get_object(**self._version(stored))["Body"] as body:

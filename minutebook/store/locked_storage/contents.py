@@ -6,9 +6,11 @@ passed over. If it were an error, one stray upload would stop every restore for 
 """
 
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -17,13 +19,14 @@ from minutebook.store.locked_storage.bucket import Bucket, Stored
 from minutebook.store.proofs.checkpoints import KEY_FILE, Folder
 from minutebook.store.recovery import ledger
 from minutebook.store.recovery.seen_events import SeenEvent
+from minutebook.wire import notes
 from minutebook.wire.notes import Checkpoint, PublicKey, key_name
 
 _OF_CHECKPOINT = re.compile(
     r"checkpoints/(minutebook(?:/[0-9a-f]{32}){1,2})/([0-9]{16})-([0-9a-f]{64})"
     r"\.(tsr|[0-9]+\.checkpoint)"
 )
-LEDGER_ENTRY = re.compile(r"ledger/([0-9]{19})-([0-9]{19})\.json")
+LEDGER_ENTRY = re.compile(r"ledger/([0-9]{19})-([0-9]{19})\.entry")
 _READERS, _PAGE_OBJECTS = 8, 256
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -37,6 +40,11 @@ def note_name(checkpoint: Checkpoint, note: str) -> str:
 
 def timestamp_name(checkpoint: Checkpoint) -> str:
     return f"{_stem(checkpoint)}.tsr"
+
+
+def entry_text(name: str, entry: bytes, key: PublicKey) -> str:
+    """What the log's key signs of a ledger entry. No checkpoint or handover has this form."""
+    return f"minutebook/ledger/v1\n{key.name}\n{name}\n{sha256(entry).hexdigest()}\n"
 
 
 def _stem(checkpoint: Checkpoint) -> str:
@@ -60,17 +68,21 @@ class Contents:
         origin, after = (f"{since[0]}/", f"{since[1]:016}") if since else ("", "")
         self.notes: list[Listed] = []
         """Largest first. Of one checkpoint's notes, the last to be written comes first."""
-        self.timestamps: list[Listed] = []
-        for name, stored in bucket.listed(f"checkpoints/{origin}", after).items():
-            if found := _OF_CHECKPOINT.fullmatch(name):
-                checkpoint = Checkpoint(found[1], int(found[2]), bytes.fromhex(found[3]))
-                of_kind = self.timestamps if found[4] == "tsr" else self.notes
-                of_kind.append(Listed(checkpoint, stored))
+        hourly: dict[float, Listed] = {}
+        for stored in bucket.listed(f"checkpoints/{origin}", after):
+            if not (found := _OF_CHECKPOINT.fullmatch(stored.name)):
+                continue
+            checkpoint = Checkpoint(sys.intern(found[1]), int(found[2]), bytes.fromhex(found[3]))
+            if found[4] == "tsr":
+                hourly[stored.written_at.timestamp() // 3600] = Listed(checkpoint, stored)
+            else:
+                self.notes.append(Listed(checkpoint, stored))
         self.notes.sort(key=lambda it: (it.checkpoint.size, it.stored.written_at), reverse=True)
-        self.ledger = [
-            it for name, it in bucket.listed("ledger/").items() if LEDGER_ENTRY.fullmatch(name)
-        ]
-        self.public_key = self._public_key()
+        self.timestamps = list(hourly.values())
+        """The last timestamp of each hour in which any was written."""
+        self.ledger = [it for it in bucket.listed("ledger/") if LEDGER_ENTRY.fullmatch(it.name)]
+        self._key_object = bucket.find(KEY_FILE)
+        self.public_key = self._public_key(self._key_object) if self._key_object else None
         """The log's first key. It is written once the bucket has the whole ledger."""
 
     def is_of_another_log(self, first_epoch: str) -> bool:
@@ -93,19 +105,41 @@ class Contents:
                     return note
         return None
 
-    def hourly_timestamps(self) -> Iterator[tuple[Checkpoint, bytes]]:
-        """The last timestamp that was written in each hour."""
-        in_order = sorted(self.timestamps, key=lambda it: it.stored.written_at)
-        hourly = {it.stored.written_at.timestamp() // 3600: it for it in in_order}
+    def is_stray(self, listed: Listed, keys: Collection[PublicKey]) -> bool:
+        """Whether the object is certainly no checkpoint of this log.
 
+        The bucket's key is older than every checkpoint, unless its lock has ended and someone has
+        replaced it. A new key must not make the earlier checkpoints look unsigned.
+        """
+        key = self._key_object
+        is_later = key is not None and key.written_at <= listed.stored.written_at
+        return is_later and not self.note(listed, keys)
+
+    def hourly_timestamps(self) -> Iterator[tuple[Checkpoint, bytes]]:
         def read(listed: Listed) -> tuple[Checkpoint, bytes]:
             return listed.checkpoint, self.bucket.read(listed.stored, limits.TIMESTAMP_BYTES.value)
 
-        return _in_threads(read, hourly.values())
+        return _in_threads(read, self.timestamps)
 
-    def entries(self, wanted: Iterable[Stored]) -> Iterator[SeenEvent]:
+    def entries(
+        self, wanted: Iterable[Stored], keys: Collection[PublicKey] = ()
+    ) -> Iterator[SeenEvent]:
+        """The entries that the bucket's key or one of `keys` signed.
+
+        A restore erases what an entry names, so the right to write to the bucket is not enough.
+        """
+
         def read(stored: Stored) -> SeenEvent | None:
-            return ledger.parsed(stored.name, self.bucket.read(stored, limits.EVENT_BYTES.value))
+            data = self.bucket.read(stored, limits.EVENT_BYTES.value + limits.NOTE_BYTES.value)
+            entry, _, rest = data.partition(b"\n")
+            note = rest.decode(errors="replace")
+            for key in filter(None, [self.public_key, *keys]):
+                with suppress(errors.CheckpointUntrusted):
+                    signers = notes.keys_in_force([key], notes.handovers_in(note))
+                    expected = entry_text(stored.name, entry, key.for_every_epoch())
+                    if notes.signed_text(note, signers) == expected:
+                        return ledger.parsed(stored.name, entry)
+            return None
 
         return filter(None, _in_threads(read, wanted))
 
@@ -116,9 +150,7 @@ class Contents:
         for entry in self.entries(self.ledger):
             ledger.Ledger(folder).put_back(entry)
 
-    def _public_key(self) -> PublicKey | None:
-        if not (stored := self.bucket.find(KEY_FILE)):
-            return None
+    def _public_key(self, stored: Stored) -> PublicKey:
         data = self.bucket.read(stored, limits.NOTE_BYTES.value)
         try:
             return PublicKey.parse(data.decode(errors="replace"))

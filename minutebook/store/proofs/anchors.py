@@ -23,7 +23,7 @@ _ROWS = """
 _ENROL = "INSERT INTO anchors VALUES (?, ?, 'waiting', '', 0, 0, '', 0, 0) ON CONFLICT DO NOTHING"
 _ACCEPTED = """
     UPDATE anchors
-    SET state = 'ok', problem = '', size = ?, accepted_at = ?, tried = ?, tried_at = ?, silent = 0
+    SET state = 'ok', problem = '', size = ?, accepted_at = ?, tried = ?, tried_at = ?, silent = ?
     WHERE name = ?
 """
 # An anchor that has refused must not clear its alarm by going away.
@@ -64,7 +64,7 @@ class AnchorRow(NamedTuple):
     """The signed note of the last attempt."""
     tried_micros: int
     silent: int
-    """Whether the last attempt timed out."""
+    """Whether the last attempt took longer than a caller waits."""
 
     @property
     def seconds_since_tried(self) -> float:
@@ -88,15 +88,16 @@ def enrol(database: Database, kinds: Mapping[str, AnchorKind], *, forget_others:
 
 
 def record_receipt(
-    database: Database, name: str, kind: AnchorKind, note: str, size: int, receipt: bytes
+    database: Database, row: AnchorRow, note: str, size: int, receipt: bytes, seconds: float
 ) -> None:
-    now = system_micros()
+    """`seconds` is how long the anchor took to answer."""
+    name, now, slow = row.name, system_micros(), seconds > limits.ANCHOR_WAIT_SECONDS.value
     with database.change() as tx:
         if receipt:
-            tx.execute(_KEEP, [size, name, kind, note, receipt])
+            tx.execute(_KEEP, [size, name, row.kind, note, receipt])
             origin, recent = note[: note.index("\n") + 1], limits.RECENT_CHECKPOINTS.value
             tx.execute(_THIN_OUT, [name, len(origin), origin, name, recent])
-        tx.execute(_ACCEPTED, [size, now, note, now, name])
+        tx.execute(_ACCEPTED, [size, now, note, now, int(slow), name])
 
 
 def record_failure(

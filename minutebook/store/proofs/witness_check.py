@@ -15,6 +15,7 @@ from minutebook.connections.witness import OtherHistory, OtherSize, add_checkpoi
 from minutebook.domain import errors, limits
 from minutebook.store.database import Database
 from minutebook.store.proofs.checkpoints import Folder
+from minutebook.store.proofs.epochs import Epoch, checked_epochs
 from minutebook.store.recovery.lost_events import named
 from minutebook.wire import notes
 from minutebook.wire.cosignatures import WitnessKey, cosignatures, with_signatures
@@ -24,16 +25,10 @@ from minutebook.wire.witness_policy import Witness
 
 _ATTEMPTS = 4
 _RECEIPTS = "SELECT checkpoint, receipt FROM anchor_receipts WHERE kind = 'witness'"
-_LAST_POSITIONS = "SELECT epoch_number, max(position) FROM events GROUP BY epoch_number"
 _NOT_ASKED = (
     "The witnesses were not asked for their newest checkpoint, so the log may have been cut after "
     "that time. To ask them, give their URLs."
 )
-
-
-class Epoch(NamedTuple):
-    origin: str
-    positions: range
 
 
 class Witnessed(NamedTuple):
@@ -50,7 +45,7 @@ class WitnessCheck:
     ) -> None:
         """`given` has the verifier's own signed notes, which a quorum must cover."""
         self._database, self._folder, self._trust = database, folder, trust
-        *self._earlier, self._current = _epochs(database)
+        *self._earlier, self._current = checked_epochs(database, trust)
         trust.check_origin(self._current.origin)
         self._notes: dict[Checkpoint, str] = {}
         self._needed = max((self._add(note).size for note in given), default=0)
@@ -127,7 +122,10 @@ class WitnessCheck:
                 guess = self._of_size(witness, epoch, other.size)
                 continue
             self._add(note := with_signatures(self._notes[guess], line))
-            self._held.add(guess)
+            if self._is_dropped(epoch, guess.size):
+                self._note_loss(witness, epoch, guess.size)
+            else:
+                self._held.add(guess)
             age = time.time() - cosignatures(note, [witness.key])[0].time.timestamp()
             if age > limits.COSIGNATURE_SECONDS.value:
                 raise AnchorAway("Its answer is dated too long ago, so it may be a replay.")
@@ -148,12 +146,19 @@ class WitnessCheck:
                 "the log was cut, or others are shown a different one",
                 size,
             )
-        if size >= (restored := epoch.positions.stop):
-            self._losses.add(
-                f"The restore or recovery at position {restored:,} dropped "
-                f"{named(restored, size)}, which {witness.name} had cosigned."
-            )
+        if self._is_dropped(epoch, size):
+            self._note_loss(witness, epoch, size)
         return None
+
+    def _is_dropped(self, epoch: Epoch, size: int) -> bool:
+        """Whether a tree of this size has events that the restore after `epoch` gave up."""
+        return epoch != self._current and size >= epoch.positions.stop
+
+    def _note_loss(self, witness: Witness, epoch: Epoch, size: int) -> None:
+        self._losses.add(
+            f"The restore or recovery at position {epoch.positions.stop:,} dropped "
+            f"{named(epoch.positions.stop, size)}, which {witness.name} had cosigned."
+        )
 
     def _of(self, epoch: Epoch) -> list[Checkpoint]:
         """The known checkpoints that have the epoch's origin, largest first."""
@@ -164,7 +169,8 @@ class WitnessCheck:
         return [it for it in self._of(epoch) if cosignatures(self._notes[it], [witness.key])]
 
     def _largest_witnessed(self, epoch: Epoch) -> Verdict | None:
-        verdicts = (self._trust.read(self._notes[it]) for it in self._of(epoch))
+        kept = (it for it in self._of(epoch) if not self._is_dropped(epoch, it.size))
+        verdicts = (self._trust.read(self._notes[it]) for it in kept)
         return next((it for it in verdicts if it.witnessed_at), None)
 
     def _add(self, note: str) -> Checkpoint:
@@ -190,16 +196,3 @@ class WitnessCheck:
         for note in found:
             with suppress(errors.CheckpointUntrusted):
                 self._add(note)
-
-
-def _epochs(database: Database) -> list[Epoch]:
-    with database.peek() as tx:
-        epochs = tx.execute("SELECT number, epoch FROM epochs ORDER BY number").fetchall()
-        ends = dict(tx.execute(_LAST_POSITIONS).fetchall()) if len(epochs) > 1 else {}
-    if not epochs:
-        raise errors.VerificationFailed.at(1, "the log has no epoch")
-    found, last = [], 0
-    for number, epoch in epochs:
-        positions = range(last + 1, (last := ends.get(number, last)) + 1)
-        found.append(Epoch(notes.origin(epochs[0][1], epoch), positions))
-    return found

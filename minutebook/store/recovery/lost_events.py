@@ -84,6 +84,10 @@ def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEv
 
     It does not handle checkpoints; `of_checkpoints` does.
     """
+    return _not_yet_recorded(database, not_in_log(database, seen_events))
+
+
+def not_in_log(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEvent]:
     lacked: list[SeenEvent] = []
     remaining = iter(seen_events)
     while page := list(islice(remaining, _PAGE_ROWS)):
@@ -91,7 +95,7 @@ def missing(database: Database, seen_events: Iterable[SeenEvent]) -> list[SeenEv
             rows = list(lookup(tx, _AT_POSITIONS, {(it.position,) for it in page}))
         held = {(at, digest) for at, leaf, body in rows for digest in (leaf, sha256(body).digest())}
         lacked += [it for it in page if it.position and (it.position, it.digest) not in held]
-    return _not_yet_recorded(database, lacked)
+    return lacked
 
 
 def shown_by(folder: Folder, database: Database, *, thorough: bool) -> list[SeenEvent]:
