@@ -112,7 +112,7 @@ def verify(
     from minutebook.host.store import log_database
     from minutebook.store.database import schema
     from minutebook.store.locked_storage.bucket_check import BucketCheck
-    from minutebook.store.proofs import handovers
+    from minutebook.store.proofs import handovers, refusals
     from minutebook.store.proofs.checkpoints import read_note
     from minutebook.store.proofs.log_verification import Verification
     from minutebook.store.proofs.time_check import TimeCheck
@@ -149,6 +149,7 @@ def verify(
         reports = [it.conclude(check.roots) for it in (locked, times) if it]
         _refuse_if_gone_back(settings, database)
         refusal = _mended_refusal(settings, database, check.signed)
+        earlier_refusals = refusals.ended(database)
         witnessed = witnesses.conclude(check.tree.size) if witnesses else None
     events, signed = check.tree.size, check.signed
     caveats = [] if files or locked else [_FOLDERS_CHECKPOINTS if notes else _NO_CHECKPOINT]
@@ -167,6 +168,13 @@ def verify(
         caveats.append(
             f"Blobs that could not be checked: {check.unchecked_blobs:,}. Release 0.1.0 stored "
             "them. They are present, but the log has no digest of their bytes."
+        )
+    if earlier_refusals:
+        first = earlier_refusals[-1].first
+        caveats.append(
+            f"The signer has refused this log {counted(len(earlier_refusals), 'time')}"
+            f"{f', most recently at position {first:,}' if first else ''}, and went on once it "
+            "verified again. To see when, read its signing.resumed events."
         )
     if refusal:
         caveats.append(

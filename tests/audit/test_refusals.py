@@ -62,6 +62,8 @@ def test_every_call_names_the_position_until_the_row_is_put_back(
         assert book.checkpoint(stored=True).refusal is None
         [resumed] = book.read_log(types=["signing.resumed"]).events
     assert resumed.facts == {"first": 9, "last": 9}
+    [caveat] = verify(cli, history).rows[0]["caveats"]
+    assert "refused this log 1 time, most recently at position 9" in caveat
 
 
 @pytest.mark.sqlite_only
