@@ -154,6 +154,7 @@ def test_the_page_is_private_and_self_contained_and_text_stays_text(book, show, 
     assert re.findall('href="(.*?)"', text) == [f"#{session}", f"#{child}"]
     assert stat.S_IMODE(page.stat().st_mode) == 0o600
     assert "already exists" in run("--html", page, status=1).errors
+    assert "nowhere is not a folder" in run("--html", "nowhere/page.html", status=1).errors
     printed = run().output
     assert not re.search("\x1b|\u202e", printed)
     assert len(re.findall("^Verified session", printed, re.MULTILINE)) == 1
