@@ -56,6 +56,10 @@ async def resume(
         context += await book.whole_messages(row.id, page.messages)
     new_id = resumed_ids.minted(page.fork_point, page.position, str(uuid.uuid4()))
     writer = kind(new_id, folder, datetime.now(UTC))
+    for id_ in {it.session_id for it in context if it.original and kind.reads_originals}:
+        with suppress(errors.SessionNotFound):  # A fork can outlive its parent.
+            for file in (it for it in await book.sources(id_) if not it.side_file):
+                writer.note_original(b"".join([it async for it in book.read_source(id_, file)]))
     path, variables = _place(writer)
     side_files = ResumedSideFiles(book, path)
     context = [await side_files.relocated(it) for it in context]

@@ -135,6 +135,28 @@ def test_an_agent_resumes_from_the_middle_of_its_session(agent, cli, book, tmp_p
     assert not any(it.encode() in stored for it in (ASK, "4411: shipped", SIGNATURE))
 
 
+def test_claude_code_gets_an_attached_file_as_it_was(cli, book, tmp_path, monkeypatch):
+    with serving() as (url, histories):
+        first = Machine(tmp_path / "first", "shop", url, "claude")
+        (first.cwd / "notes.txt").write_text("The marmot sleeps.")
+        first.run('claude "$1"', "Remember @notes.txt for me.")
+        assert "The marmot sleeps." in json.dumps(histories[-1])
+        monkeypatch.setenv("HOME", str(first.home))
+        cli("import")
+        [parent] = book.sessions()
+
+        second = Machine(tmp_path / "second", "shop", url, "claude")
+        monkeypatch.setenv("HOME", str(second.home))
+        command = cli("sessions", "resume", parent.id, "--cwd", second.cwd).output
+        second.run(f'{command.strip()} "$1"', "Thank you.")
+
+    assert json.dumps(histories[-1]).count("The marmot sleeps.") == 1
+    cli("import")
+    [fork] = book.sessions(parent_id=parent.id)
+    files = book.sources(fork.id)
+    assert b"marmot" not in b"".join(it for file in files for it in book.read_source(fork.id, file))
+
+
 @pytest.mark.parametrize("agent", OPTIONS)
 def test_an_agent_resumes_a_session_of_the_sdk(agent, cli, book, tmp_path, monkeypatch):
     call = {"type": "tool_call", "call_id": "call 1", "name": "shop.read", "arguments": COMMAND}

@@ -1,31 +1,55 @@
 """Writes a session for Claude Code: one chain of `user` and `assistant` records."""
 
 import base64
+import io
 import re
 import string
 import uuid
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from minutebook.domain.messages import MediaPart, Part, TextPart, ToolCallPart
 from minutebook.formats import base as f
 from minutebook.formats.claude_code import ClaudeCode
-from minutebook.formats.lines import Json
+from minutebook.formats.lines import Json, Lines
 from minutebook.formats.resume.turns import Agent, Turn
 from minutebook.formats.resume.writer import Writer, arguments_of, iso, results_in
 
 _FOLDER_CHARS = 200
 _KEPT_FLAGS = ("isMeta", "isCompactSummary", "isApiErrorMessage")
+_OF_A_PROMPT = (
+    *("file", "directory", "already_read_file", "pdf_reference", "compact_file_reference"),
+    *("selected_lines_in_ide", "mcp_resource", "agent_mention"),
+)
+"""The attachments that a person gave. Claude Code makes the others anew, for the new machine."""
 
 
 class ClaudeCodeWriter(Writer):
     agent = Agent(ClaudeCode, ("user", "assistant"))
     variable = "CLAUDE_CONFIG_DIR"
     default_folder = ".claude"
+    reads_originals = True
 
     _parent: str | None = None
     _response_id = ""
     """Claude Code sends consecutive lines as one response only if they have the same id."""
+
+    def __init__(self, session_id: str, cwd: str, now: datetime) -> None:
+        super().__init__(session_id, cwd, now)
+        self._attached: dict[str, dict[str, Json]] = {}
+        """By the uuid of a message's line, its attachments by their own uuids."""
+
+    def note_original(self, data: bytes) -> None:
+        """Attachments are lines of their own, in a chain that begins at their message."""
+        likely = b"".join(line for line in io.BytesIO(data) if b'"attachment"' in line)
+        message_of: dict[str, str] = {}
+        for line in Lines().read(io.BytesIO(likely)):
+            if (record := line.record) and record.get("type") == "attachment":
+                own_id, parent = f.name(record.get("uuid")), f.name(record.get("parentUuid"))
+                message_of[own_id] = message_id = message_of.get(parent, parent)
+                if (attachment := f.fields(record.get("attachment"))).get("type") in _OF_A_PROMPT:
+                    self._attached.setdefault(message_id, {})[own_id] = attachment
 
     def path(self) -> Path:
         return Path("projects", project_folder(self.cwd), f"{self.session_id}.jsonl")
@@ -39,10 +63,11 @@ class ClaudeCodeWriter(Writer):
         if not (content := said.get("content") or _content(turn)):
             return
         kind = own.get("type") or ("assistant" if turn.role == "assistant" else "user")
-        line_id = str(uuid.uuid5(uuid.UUID(self.session_id), self._parent or ""))
         message = {"role": kind, "content": content}
         if kind == "assistant":
-            self._response_id = self._response_id or f.name(said.get("id")) or f"msg_{line_id}"
+            self._response_id = (
+                self._response_id or f.name(said.get("id")) or f"msg_{self._next_id()}"
+            )
             message |= {
                 "id": self._response_id,
                 "type": "message",
@@ -53,18 +78,25 @@ class ClaudeCodeWriter(Writer):
         else:
             self._response_id = ""
         flags = own or {"isMeta": turn.role == "system", "isCompactSummary": turn.message.summary}
-        yield {
-            "parentUuid": self._parent,
+        kept = {name: True for name in _KEPT_FLAGS if flags.get(name)}
+        yield self._chained(turn, {"type": kind, "message": message, **kept})
+        for attachment in self._attached.get(f.name(own.get("uuid")), {}).values() if own else ():
+            yield self._chained(turn, {"type": "attachment", "attachment": attachment})
+
+    def _next_id(self) -> str:
+        return str(uuid.uuid5(uuid.UUID(self.session_id), self._parent or ""))
+
+    def _chained(self, turn: Turn, fields: Json) -> Json:
+        parent, self._parent = self._parent, self._next_id()
+        return {
+            "parentUuid": parent,
             "isSidechain": False,
-            "type": kind,
-            "message": message,
-            **{name: True for name in _KEPT_FLAGS if flags.get(name)},
-            "uuid": line_id,
+            **fields,
+            "uuid": self._parent,
             "timestamp": iso(turn.message.occurred_at),
             "cwd": self.cwd,
             "sessionId": self.session_id,
         }
-        self._parent = line_id
 
 
 def project_folder(cwd: str) -> str:

@@ -27,6 +27,8 @@ class Writer(ABC):
     """Where that folder otherwise is, below the user's home."""
     sessions_variable: ClassVar[str] = ""
     """A variable that names a folder in which the agent keeps session files directly."""
+    reads_originals: ClassVar[bool] = False
+    """Whether `note_original` must be given the files that the history was imported from."""
 
     def __init__(self, session_id: str, cwd: str, now: datetime) -> None:
         self.session_id = session_id
@@ -40,6 +42,9 @@ class Writer(ABC):
     @abstractmethod
     def command(self, path: Path) -> list[str]:
         """The command that opens the session."""
+
+    def note_original(self, data: bytes) -> None:  # noqa: B027  Most writers need no original.
+        """Takes from an imported file whatever its model saw that is not a message."""
 
     def header(self) -> list[Json]:
         return []
