@@ -61,9 +61,10 @@ class Checkouts:
             return Checkout()
         what = f"the revision {wanted.revision}" if wanted.revision else "the case's checkout"
         where = ", ".join(map(str, sources)) or "any workspace or in the current folder"
+        advice = "Fetch it, or name" if wanted.revision else "Name"
         raise AgentFailed(
             "revision_not_found",
-            f"There is no repository with {what} in {where}. Fetch it, or name the repository "
+            f"There is no repository with {what} in {where}. {advice} the repository "
             f"with --workspace.{complaint}",
         )
 
