@@ -1,4 +1,4 @@
-"""The server's TLS certificate, as gRPC credentials and as an SSL context for HTTP."""
+"""The server's TLS certificate, and the SSL context that HTTP makes of it."""
 
 import ssl
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import grpc
 from cryptography import x509
 
 from minutebook.connections.pem_files import KeyPair
@@ -20,13 +19,6 @@ class ServerTls:
 
     def content(self) -> object:
         return self.pair.chain_pem, self.pair.key_pem, self.client_authorities
-
-    @cached_property
-    def for_grpc(self) -> grpc.ServerCertificateConfiguration:
-        return grpc.ssl_server_certificate_configuration(
-            [(self.pair.key_pem, self.pair.chain_pem)],
-            self.client_authorities.encode() if self.client_authorities else None,
-        )
 
     @cached_property
     def for_http(self) -> ssl.SSLContext:
@@ -55,19 +47,6 @@ class ServerTls:
             f"tls_cert_file: the first certificate in {self.pair.cert_file} names no host; "
             "it needs a subjectAltName."
         )
-
-
-def grpc_credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials:
-    """Return credentials that give each new connection the current certificate."""
-    given = current()
-
-    def if_changed() -> grpc.ServerCertificateConfiguration | None:
-        nonlocal given
-        before, given = given, current()
-        return None if given is before else given.for_grpc
-
-    mutual = bool(given.client_authorities)
-    return grpc.dynamic_ssl_server_credentials(given.for_grpc, if_changed, mutual)  # type: ignore[arg-type]
 
 
 def http_context(current: Callable[[], ServerTls]) -> ssl.SSLContext:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from minutebook.api.runners import Assignment
@@ -17,8 +17,10 @@ from minutebook.runner.acp.probe import Probed
 from minutebook.runner.agent_session import AgentSession
 from minutebook.runner.run import Run
 from minutebook.runner.run_config import Pinned, RunConfig, RunConfigs
-from minutebook.runner.sandbox.gateway_relay import GatewayRelay
 from minutebook.runner.tasks import cancel_and_wait
+
+if TYPE_CHECKING:
+    from minutebook.runner.sandbox.gateway_relay import GatewayRelay
 
 _OFFER_SECONDS = 2
 _PARTING_SECONDS = 3
@@ -33,7 +35,7 @@ class Runner:
         book: AsyncClient,
         name: str,
         run_configs: RunConfigs,
-        relay: GatewayRelay,
+        relay: "GatewayRelay",
         *,
         temporary: bool = False,
     ) -> None:

@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2, reflection_pb2_g
 from minutebook.domain import errors, limits
 from minutebook.gateways.grpc.health_and_reflection import Tokenless
 from minutebook.gateways.grpc.services import Services
-from minutebook.gateways.tls import ServerTls, grpc_credentials
+from minutebook.gateways.tls import ServerTls
 from minutebook.wire.protobuf import POOL
 
 _Health = health_pb2.HealthCheckResponse
@@ -69,7 +69,7 @@ async def serving_grpc(
     reflection_pb2_grpc.add_ServerReflectionServicer_to_server(reflecting, tokenless)  # type: ignore[no-untyped-call]
     try:
         if tls:
-            port = server.add_secure_port(address, grpc_credentials(tls))
+            port = server.add_secure_port(address, _credentials(tls))
         else:
             port = server.add_insecure_port(address)
     except RuntimeError:
@@ -94,3 +94,21 @@ async def serving_grpc(
         # Only unsent responses remain. Wait briefly, since a stalled client would never read them.
         await server.stop(_FLUSH_SECONDS)
         await refusing
+
+
+def _credentials(current: Callable[[], ServerTls]) -> grpc.ServerCredentials:
+    """Return credentials that give each new connection the current certificate."""
+    given = current()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        authorities = given.client_authorities.encode() if given.client_authorities else None
+        pairs = [(given.pair.key_pem, given.pair.chain_pem)]
+        return grpc.ssl_server_certificate_configuration(pairs, authorities)
+
+    def if_changed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal given
+        before, given = given, current()
+        return None if given is before else configuration()
+
+    mutual = bool(given.client_authorities)
+    return grpc.dynamic_ssl_server_credentials(configuration(), if_changed, mutual)  # type: ignore[arg-type]

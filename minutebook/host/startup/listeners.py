@@ -20,10 +20,7 @@ from minutebook.domain.failures import from_os_error
 from minutebook.gateways.auth.authenticator import Authenticator, Credentials
 from minutebook.gateways.auth.oidc import Oidc, Verified
 from minutebook.gateways.auth.rate_limits import RateLimiter, Rates
-from minutebook.gateways.console.app import Console
 from minutebook.gateways.console.cookies import CookieAuth
-from minutebook.gateways.grpc.server import serving_grpc
-from minutebook.gateways.grpc.services import Services
 from minutebook.gateways.http import probes
 from minutebook.gateways.http.api import HttpApi
 from minutebook.gateways.http.server import serving_http
@@ -159,6 +156,8 @@ async def _http(settings: Settings, scope: Scope) -> None:
         *probes.routes(readiness.problems, metrics.page, stack.process.unhealthy, readiness.alarms)
     ]
     if AUTHENTICATOR in scope.component.requires:
+        from minutebook.gateways.console.app import Console
+
         authenticator, owner = scope.get(AUTHENTICATOR), stack.owner.owner
         hooks = Webhook(stack.api.backend, authenticator.rate_limiter).routes()
         others = [*hooks, *otlp_http.routes(Exports(stack.api, authenticator))]
@@ -174,6 +173,10 @@ async def _http(settings: Settings, scope: Scope) -> None:
 
 
 async def _grpc(is_extra: bool, settings: Settings, scope: Scope) -> None:
+    # gRPC and the console take memory that a relay or a projector should not pay for.
+    from minutebook.gateways.grpc.server import serving_grpc
+    from minutebook.gateways.grpc.services import Services
+
     services = Services(scope.get(STACK).api, scope.get(AUTHENTICATOR))
     host, port = _bind_address(settings.grpc)
     if (is_shared := settings.workers > 1) and not is_extra:

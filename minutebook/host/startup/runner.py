@@ -18,7 +18,6 @@ from minutebook.host.lifecycle.process import Process
 from minutebook.host.settings import RELOADABLE, Settings
 from minutebook.runner.run_config import Pinned, ReadyHarness, RunConfig
 from minutebook.runner.sandbox.containment import Containment
-from minutebook.runner.sandbox.gateway_relay import GatewayRelay
 from minutebook.runner.sandbox.policy import Protected
 from minutebook.runner.service import Runner
 from minutebook.runner.settings import HarnessSettings, RunnerSettings
@@ -167,6 +166,8 @@ async def _run_config(settings: Settings, scope: Scope) -> None:
 async def _runner(
     name: str, settings: Settings, temporary: bool, alone: bool, scope: Scope
 ) -> None:
+    from minutebook.runner.sandbox.gateway_relay import GatewayRelay  # It loads gRPC.
+
     # Give each runner a new name, since one from before a reload may still be finishing runs.
     name += f"-{scope.generation}" * (scope.generation > 1)
     gateway = _AgentsGateway(settings, alone)
