@@ -7,7 +7,9 @@ from tests.resuming.files import HARNESSES, history, shown
 
 def test_a_kept_session_is_resumed_in_its_own_agent(kept, tmp_path):
     with Client() as book:
-        rows = [next(book.sessions(harness=it, kinds=["main"])) for it in HARNESSES]
+        rows = [it for it in book.sessions(kinds=["main"]) if it.harness in HARNESSES]
+        rows = [it for it in rows if it.message_count]
+        assert {it.harness for it in rows} == {*HARNESSES}
 
         for row in rows:
             resumed = book.resume_session(row.id)

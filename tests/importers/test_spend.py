@@ -5,6 +5,7 @@ import json
 import pytest
 
 from minutebook import Client
+from minutebook.formats import base
 from tests.importers import agents
 from tests.importers import records as r
 from tests.importers.agents import Turn
@@ -95,6 +96,19 @@ def test_pis_zero_is_a_cost_only_for_a_free_model(desk, provider, model, expecte
     row = desk.row(desk.load(r.pi_header(), r.pi_said("user", "Go"), answer))
 
     assert (row.spend_usd, row.unpriced_tokens) == expected
+
+
+def test_a_reparse_withdraws_a_zero_that_an_earlier_import_took_for_a_cost(desk, monkeypatch):
+    usage = {"input": 10, "output": 5, "cost": {"total": 0}}
+    answer = r.pi_said("assistant", "Done", model="claude-sonnet-4-5", usage=usage)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(base, "without_unknown_cost", lambda amounts, _: amounts)
+        report = desk.load(r.pi_header(), r.pi_said("user", "Go"), answer)
+    assert desk.row(report).spend_usd == 0
+
+    desk.book.reparse_session(report.session_id)
+
+    assert desk.row(report).spend_usd == desk.book.usage_page().total.spend_usd == 0.000105
 
 
 @pytest.mark.parametrize("is_followed", [False, True])
