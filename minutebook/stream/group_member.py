@@ -10,8 +10,8 @@ from minutebook.stream.publisher import Topic
 
 _POLL_MS, _LINGER_MS = 200, 15
 # Each read model has a consumer of its own, and each consumer holds this much while it lags.
-_POLL_RECORDS = 1000
-_FETCH_BYTES = 2 * 1024 * 1024
+_POLL_RECORDS = 500
+_FETCH_BYTES = 1024 * 1024
 _COMMIT_EVERY_SECONDS = 1.0
 # How long a killed worker's partitions go unread. Brokers allow no less by default.
 _SESSION_SECONDS = 6
