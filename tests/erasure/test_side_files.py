@@ -129,3 +129,18 @@ def test_redacting_a_file_spares_those_of_the_same_name_in_other_folders(book, t
     book.redact(parent, next(it.version for it in book.sources(parent) if "one/" in it.name))
 
     assert kept(book, parent) == {"two"}
+
+
+@pytest.mark.parametrize("how", ["erase the subagent", "redact its result"])
+def test_a_subagents_side_file_that_comes_after_the_erasure_is_kept_out(book, tmp_path, how):
+    desk, line = Desk(book, tmp_path), result("childs", isSidechain=True, agentId="a1")
+    desk.write(line, name=f"{r.SESSION}/subagents/agent-a1.jsonl")
+    ids = {it.path.stem: it.session_id for it in desk.run(desk.write(result("own")))}
+
+    assert REMOVALS[how][0](book, ids[r.SESSION], ids["agent-a1"]).survivors == []
+
+    for name in ("own", "childs"):
+        desk.write(f"marmot {name}".encode(), name=f"{r.SESSION}/tool-results/{name}.txt")
+    statuses = {it.path.stem: it.status for it in desk.run(tmp_path / f"{r.SESSION}.jsonl")}
+    assert (statuses["own"], statuses["childs"]) == ("imported", "skipped")
+    assert kept(book, ids[r.SESSION]) == {"own"}

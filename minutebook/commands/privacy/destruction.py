@@ -3,6 +3,8 @@
 Each has guards that make it fail if a legal hold or a minimum retention comes before it commits.
 """
 
+from contextlib import suppress
+
 from minutebook.commands.privacy import side_files
 from minutebook.commands.privacy.inline_originals import Share, plan_for_holder
 from minutebook.commands.privacy.redaction import RedactionPlan, plan_of, plan_redaction
@@ -111,10 +113,19 @@ def redact_share(log: Log, caller: Caller, share: Share, erasure_id: str) -> Uni
 def redact_side_files(
     log: Log, caller: Caller, holder: Session, subagent: Session, stems: set[str], erasure_id: str
 ) -> UnitOfWork:
-    """Redact a subagent's side files in its ancestor, unless the subagent itself must be kept."""
+    """Redact a subagent's side files in its ancestor, and bar those that are yet to be imported.
+
+    Nothing is done if the subagent itself must be kept.
+    """
     files = [*side_files.with_stems(log, holder, stems)]
-    pending = redact_events(log, caller, holder, files, erasure_id)
-    if files and not subagent.key_destroyed:
+    barred = side_files.digests_of(log, holder, stems)
+    pending = _redaction(log, caller, holder, plan_of(log, holder, files, (), barred), erasure_id)
+    if barred and not files:
+        # An ancestor that must be kept goes on taking every file, and is no survivor.
+        with suppress(errors.OnHold, errors.UnderRetention, errors.PermissionDenied):
+            check_may_redact(log, pending, caller, holder)
+            _bar(log, pending, holder, barred)
+    if (files or pending.conditions.claims) and not subagent.key_destroyed:
         check_may_redact(log, pending, caller, subagent)
     return pending
 
@@ -144,10 +155,14 @@ def _redaction(
         versions = [event.version for event in gone]
         facts = e.ContentRedacted(erasure=erasure_id, versions=versions, blobs=blobs)
         pending.note(facts, session.id, session.version + 1, run_id=session.run_id)
-        bars = {bar(session, digest) for digest in barred}
-        pending.conditions.claims += [(it, session.id) for it in bars - {*log.claims.holders(bars)}]
+        _bar(log, pending, session, barred)
         pending.conditions.removes = Removal(session.id, [event.position for event in gone], blobs)
     return pending
+
+
+def _bar(log: Log, pending: UnitOfWork, session: Session, digests: set[str]) -> None:
+    bars = {bar(session, digest) for digest in digests}
+    pending.conditions.claims += [(it, session.id) for it in bars - {*log.claims.holders(bars)}]
 
 
 def first_redacted(log: Log, session: Session, version: int) -> rules.Leaf:

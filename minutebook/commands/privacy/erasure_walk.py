@@ -274,8 +274,7 @@ class ErasureWalk:
     def _holders_above(self, session_id: str) -> list[str]:
         """The ancestors that may have a subagent's side files, since it shares their folder."""
         above = inline_originals.ancestors(self._log, self._load(session_id))
-        alive = (it for it in above if not it.key_destroyed)
-        return [it.id for it in alive if side_files.versions_in(self._log, it)]
+        return [it.id for it in above if it.sources and not it.key_destroyed]
 
     async def _side_files(self, holder_id: str, session_id: str, version: int = 0) -> None:
         """Call this before the subagent's messages go, because only they name their files."""
@@ -284,7 +283,8 @@ class ErasureWalk:
             log, holder, subagent = self._log, self._load(holder_id), self._load(session_id)
             events = log.page(session_id, version - 1, 1) if version else log.stream(session_id)
             stems = side_files.stems_in(log, events)
-            if stems and subagent.deleted and subagent.key_destroyed:
+            is_unreadable = subagent.deleted and subagent.key_destroyed
+            if stems and is_unreadable and side_files.versions_in(log, holder):
                 self._survivors.setdefault(holder_id, "side_files")
             return destruction.redact_side_files(
                 log, self.caller, holder, subagent, stems, self._id

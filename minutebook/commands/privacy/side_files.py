@@ -42,8 +42,12 @@ def versions_in(log: Log, session: Session) -> list[int]:
 def bars_for(log: Log, session: Session, gone: Iterable[Event]) -> set[str]:
     """The digests that keep the events' side files out of imports, even if they are yet to come."""
     events = (it for it in gone if is_side_file(it) or _is_imported_result(it))
-    stems = stems_in(log, events_at(log, session.id, [it.version for it in events]))
-    return {side_files.digest_of(stem, log.name_hasher(session)) for stem in stems}
+    versions = [it.version for it in events]
+    return digests_of(log, session, stems_in(log, events_at(log, session.id, versions)))
+
+
+def digests_of(log: Log, holder: Session, stems: Iterable[str]) -> set[str]:
+    return {side_files.digest_of(stem, log.name_hasher(holder)) for stem in stems}
 
 
 def _is_imported_result(event: Event) -> bool:

@@ -31,7 +31,7 @@ def echo_of_result(call_id: str) -> str:
 
 def is_barred(session: Session, entry: n.Entry, naming: NameHasher, claimed: Set[Claim]) -> bool:
     """Whether an imported entry repeats something redacted. `claimed` covers its `bars_of`."""
-    if not session.has_redactions:
+    if not (session.has_redactions or _is_side_file(entry)):
         return False
     if entry.type == "state" and entry.summary and corrections.is_from_document(entry):
         return True  # It may hold the text of any message.
@@ -45,10 +45,10 @@ def bars_of(
     session: Session, entry: n.Entry, naming: NameHasher, *, by_text: bool = True
 ) -> list[Claim]:
     """The claims of which any one, if it is held, keeps the entry out of the session."""
+    if entry.source and _is_side_file(entry):
+        return [bar(session, side_files.digest_of(side_files.stem_of(entry.source.name), naming))]
     if not (session.has_redactions and entry.source):
         return []
-    if entry.type == "source_mark" and entry.side_file:
-        return [bar(session, side_files.digest_of(side_files.stem_of(entry.source.name), naming))]
     record = entry.source.record_id and naming.for_stream("record", entry.source.record_id)
     echoes = echoes_of(entry.echoes, naming) if isinstance(entry, n.HarnessEvent) else []
     tags = []
@@ -60,3 +60,8 @@ def bars_of(
     if session.has_telemetry and entry.type == "message" and not telemetry.is_telemetry(entry):
         tags = [*tags, *telemetry.traces_of(entry.role, entry.parts, naming)]
     return [bar(session, digest) for digest in (record, *echoes, *tags) if digest]
+
+
+def _is_side_file(entry: n.Entry) -> bool:
+    """A subagent's erasure bars its side files in a parent that may have no redaction itself."""
+    return entry.type == "source_mark" and entry.side_file
